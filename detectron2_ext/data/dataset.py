@@ -1,0 +1,48 @@
+"""What every kind of dataset is read into.
+
+Boxes are x1 y1 x2 y2 in continuous pixels of the upright, original-size image, everywhere.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One image and its tags. It holds no boxes, and it is all that training sees."""
+
+    id: int | str  # `image_id` in results; unique in its dataset
+    name: str  # `file_name` in results; relative, with forward slashes
+    path: str
+    tags: tuple[int, ...] | None  # sorted indices into Dataset.classes; None when unknown
+    # Filled in by images.inspect_images:
+    width: int = 0
+    height: int = 0
+    digest: str = ""  # of the file's bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Truth:
+    """One image's true boxes, for evaluation only."""
+
+    boxes: np.ndarray  # [G, 4] float64
+    classes: np.ndarray  # [G] int64, indices into Dataset.classes
+    difficult: np.ndarray  # [G] bool: VOC's difficult objects, COCO's crowds
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str  # as the user gave it
+    source: str  # the absolute path of its file or folder
+    metric: Literal["voc07", "voc12", "coco"]
+    classes: tuple[str, ...]  # sorted by name
+    category_ids: tuple[int, ...]  # `category_id` in results: COCO's own, otherwise 1..C
+    records: tuple[Record, ...]
+    truth: tuple[Truth, ...] | None  # one per record; None when there are no true boxes
+
+    def first(self, count: int) -> "Dataset":
+        """The first `count` images; all of them when `count` is 0."""
+        keep = slice(count or None)
+        return replace(self, records=self.records[keep], truth=self.truth and self.truth[keep])

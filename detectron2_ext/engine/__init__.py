@@ -1,0 +1,1 @@
+"""Training, checkpoints and running a model over a dataset."""

@@ -1,0 +1,38 @@
+"""Where derived files live, and how any file is written safely."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for things that can be made again: under $CPE_CACHE, or else ~/.cache/cpe-wsod."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cpe-wsod"
+    folder = Path(os.environ.get("CPE_CACHE") or default) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def atomic_write(path: str | Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """Open a file that replaces `path` only once it is whole. `durable` also waits for the disk."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: str | Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())

@@ -1,0 +1,1 @@
+"""Box proposals: the store, importers and Selective Search."""

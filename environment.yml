@@ -1,0 +1,26 @@
+name: cpe-wsod
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - pytorch>=2.10
+  - torchvision
+  - timm
+  - numba
+  - scipy
+  - submitit
+  - tensorboard
+  - rich
+  - jinja2
+  - filelock
+  - pip
+  - setuptools>=77
+  # Tests, benchmarks and checks
+  - py-opencv=*=headless*
+  - pytest
+  - pytest-xdist
+  - hypothesis
+  - ruff
+  - mypy

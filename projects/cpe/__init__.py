@@ -1,0 +1,1 @@
+"""Object detectors trained from image tags alone."""

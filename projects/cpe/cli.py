@@ -1,0 +1,33 @@
+"""The `cpe` command. Only the chosen command's module is imported, so help is instant."""
+
+import argparse
+import sys
+from importlib import import_module
+
+from detectron2_ext.errors import plain_errors
+
+COMMANDS = {
+    "check": "report what would spoil a run on a dataset",
+    "train": "train or evaluate from a config file",
+    "proposals": "make or import box proposals",
+    "score": "score saved detections",
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="cpe", description="Object detectors from image tags alone.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv[:1] == [name]:
+            module = import_module(f"{__package__}.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    with plain_errors():
+        args.run(args)
+
+
+if __name__ == "__main__":
+    main()
