@@ -1,0 +1,100 @@
+"""What would spoil a run, found before it starts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.limits import MAX_CLASSES
+from detectron2_ext.errors import InputError, some
+
+RARE = 10  # images
+NO_TAG = {"none", "null", "nan", "na", "n/a", "#n/a", "-", "background", "negative", "empty"}
+
+
+def images_by_class(dataset: Dataset) -> dict[str, list[int]]:
+    """For each class, the positions of the records that are tagged with it."""
+    images: dict[str, list[int]] = {name: [] for name in dataset.classes}
+    for position, record in enumerate(dataset.records):
+        for tag in record.tags or ():
+            images[dataset.classes[tag]].append(position)
+    return images
+
+
+def check_tags(dataset: Dataset) -> list[str]:
+    """Warnings about the tags, each with what it means. Raises for a dataset that cannot train."""
+    if not dataset.records:
+        raise InputError(f"{dataset.name}: no images")
+    if len(dataset.classes) > MAX_CLASSES:
+        raise InputError(
+            f"{dataset.name}: {len(dataset.classes):,} classes, over the limit of {MAX_CLASSES:,}"
+        )
+    if not any(record.tags for record in dataset.records):
+        raise InputError(
+            f"{dataset.name}: no image has a tag, so there is nothing to train on. Give a CSV of tags, "
+            "COCO or VOC annotations, or a folder that holds one folder per class and no loose images"
+        )
+    return [*_class_warnings(dataset), *_name_warnings(dataset.classes), *_copy_warnings(dataset.records)]
+
+
+def check_proposals(records: Sequence[Record], proposals: Sequence[np.ndarray]) -> list[str]:
+    """Warnings about the proposals, [N, 4] for each record. Only their counts are read."""
+    empty = [record.name for record, boxes in zip(records, proposals, strict=True) if not len(boxes)]
+    if not empty:
+        return []
+    return [
+        f"No proposals for {len(empty)} of {len(records)} images: {some(empty)}. "
+        "They teach nothing in training, and their objects are misses at test time."
+    ]
+
+
+def _class_warnings(dataset: Dataset) -> Iterator[str]:
+    images = images_by_class(dataset)
+    if absent := [name for name, own in images.items() if not own]:
+        yield f"No image is tagged {some(absent, 20)}. The detector cannot learn to find such a class."
+    if rare := [f"{name} ({len(own)})" for name, own in images.items() if 0 < len(own) < RARE]:
+        yield (
+            f"Fewer than {RARE} images are tagged {some(rare, 20)}. "
+            "So few rarely tell an object from its surroundings: expect poor boxes."
+        )
+    if everywhere := [name for name, own in images.items() if len(own) == len(dataset.records)]:
+        yield (
+            f"Every image is tagged {some(everywhere, 20)}. Objects are found by contrast with images "
+            "that lack them, so any region would do: add images without that tag."
+        )
+    groups = defaultdict(list)
+    for name, own in images.items():
+        if own:
+            groups[tuple(own)].append(name)
+    if together := [" + ".join(names) for names in groups.values() if len(names) > 1]:
+        yield (
+            f"Classes that are always together: {some(together, 10, '; ')}. The tags cannot tell which "
+            "object is which, so their boxes may coincide or be swapped: add images with only one of them."
+        )
+
+
+def _name_warnings(classes: Sequence[str]) -> Iterator[str]:
+    known = set(classes)
+    if joined := [name for name in classes if " " in name and known.issuperset(name.split())]:
+        yield (
+            f"Read as one class each: {some(map(repr, joined))}. "
+            "If they are lists, separate the tags by | or ; since a space is part of a name."
+        )
+    blank = ["0"] if known == {"0", "1"} else [name for name in classes if name.lower() in NO_TAG]
+    if blank:
+        yield f"Read as a class to detect: {some(map(repr, blank))}. To say 'nothing here', give no tag."
+
+
+def _copy_warnings(records: Sequence[Record]) -> Iterator[str]:
+    first: dict[str, Record] = {}
+    copies = [
+        f"{other.name} and {record.name}"
+        for record in records
+        if record.digest and (other := first.setdefault(record.digest, record)).tags != record.tags
+    ]
+    if copies:
+        yield (
+            f"The same picture has different tags: {some(copies, 5, '; ')}. Each copy teaches that "
+            "the other's class is absent: list the picture once, with all its tags."
+        )

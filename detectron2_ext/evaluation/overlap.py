@@ -1,0 +1,42 @@
+"""Overlap between boxes.
+
+Boxes are continuous x1 y1 x2 y2, so plain IoU equals the VOC devkit's IoU of inclusive pixels.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Truth
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    """[..., 4] -> [...]"""
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Shared areas: [N, 4] and [M, 4] -> [N, M]."""
+    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
+    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union: [N, 4] and [M, 4] of any number type -> [N, M] float64."""
+    a, b = (np.asarray(boxes, np.float64).reshape(-1, 4) for boxes in (a, b))
+    shared = intersection(a, b)
+    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
+
+
+def recall(truth: Sequence[Truth], boxes: Iterable[np.ndarray], threshold: float = 0.5) -> float:
+    """The percentage of non-difficult true boxes that a box of their image overlaps by over `threshold`.
+
+    `boxes` gives [N, 4] for each image. The result is NaN when there is no such true box.
+    """
+    covered = total = 0
+    for true, found in zip(truth, boxes, strict=True):
+        wanted = true.boxes[~true.difficult]
+        covered += int((iou(wanted, found) > threshold).any(axis=1).sum())
+        total += len(wanted)
+    return 100 * covered / total if total else float("nan")
