@@ -10,6 +10,12 @@ import numpy as np
 from detectron2_ext.data.dataset import Truth
 
 
+def to_xywh(boxes: np.ndarray) -> np.ndarray:
+    """[N, 4] -> [N, 4] as COCO's x y w h, in float64, from which float32 corners come back whole."""
+    boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
+    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+
+
 def area(boxes: np.ndarray) -> np.ndarray:
     """[..., 4] -> [...]"""
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])

@@ -1,0 +1,180 @@
+"""detections.json: a COCO result list whose rows also carry `file_name` and `category_name`.
+
+Two files may lie beside it, so that scoring it again gives the same figures:
+<stem>.spare.json holds Results.spare, and <stem>.classes.json the model's classes if they are not the dataset's.
+"""
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import chain, count, pairwise
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.layout import stem
+from detectron2_ext.data.parsing import class_name, id_key, naming, read_json
+from detectron2_ext.errors import InputError, some
+from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.overlap import to_xywh
+from detectron2_ext.files import atomic_write, write_text
+
+
+def category_ids(dataset: Dataset, results: Results) -> list[int]:
+    """The `category_id` of each of the model's classes: the dataset's, or its own, or else a free one."""
+    ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
+    taken = set(ids.values())
+    free = count(max([0, *taken, *results.category_ids]) + 1)
+    for name, own in zip(results.classes, results.category_ids, strict=True):
+        if name not in ids:
+            ids[name] = next(free) if own in taken else own
+            taken.add(ids[name])
+    return [int(ids[name]) for name in results.classes]
+
+
+def save_results(path: str | Path, dataset: Dataset, results: Results) -> None:
+    path = Path(path)
+    spare, classes = _siblings(path)
+    ids = category_ids(dataset, results)
+    _write_rows(path, dataset, results.classes, ids, results.detections)
+    if results.spare and any(map(len, results.spare)):
+        _write_rows(spare, dataset, results.classes, ids, results.spare)
+    else:
+        spare.unlink(missing_ok=True)
+    if set(results.classes) != set(dataset.classes):
+        write_text(classes, json.dumps(dict(zip(results.classes, ids, strict=True)), indent=1) + "\n")
+    else:
+        classes.unlink(missing_ok=True)
+
+
+def load_results(path: str | Path, dataset: Dataset) -> Results:
+    """Read what `save_results` wrote, or any COCO result list."""
+    path = Path(path)
+    spare_file, classes_file = _siblings(path)
+    classes = dict(zip(dataset.classes, dataset.category_ids, strict=True))
+    if classes_file.exists():
+        with naming(classes_file):
+            classes = {name: int(key) for name, key in read_json(classes_file).items()}
+    detections = _read_rows(path, dataset, classes)
+    spare = _read_rows(spare_file, dataset, classes) if spare_file.exists() else None
+    return Results(tuple(classes), tuple(classes.values()), detections, spare)
+
+
+def _siblings(path: Path) -> tuple[Path, Path]:
+    return path.with_name(f"{path.stem}.spare.json"), path.with_name(f"{path.stem}.classes.json")
+
+
+def _write_rows(
+    path: Path, dataset: Dataset, names: Sequence[str], ids: Sequence[int], detections: Sequence[Detections]
+) -> None:
+    """One row a line, and one image at a time: a COCO split has millions of rows."""
+    categories = [
+        f'"category_id":{key},"category_name":{json.dumps(name)}'
+        for key, name in zip(ids, names, strict=True)
+    ]
+    with atomic_write(path) as file:
+        file.write(b"[")
+        separator = "\n"
+        for record, found in zip(dataset.records, detections, strict=True):
+            if not len(found):
+                continue
+            if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
+                raise FloatingPointError(f"{record.name}: a detection is not finite. Did training diverge?")
+            image = f'"image_id":{json.dumps(record.id)},"file_name":{json.dumps(record.name)}'
+            columns = found.classes.tolist(), to_xywh(found.boxes).tolist(), found.scores.tolist()
+            rows = (
+                f'{{{image},{categories[label]},"bbox":{box},"score":{score}}}'
+                for label, box, score in zip(*columns, strict=True)
+            )
+            file.write((separator + ",\n".join(rows)).encode())
+            separator = ",\n"
+        file.write(b"\n]\n")
+
+
+def _read_rows(path: Path, dataset: Dataset, classes: dict[str, int]) -> list[Detections]:
+    """Each image's detections, in the file's order. Classes that only the file names join `classes`."""
+    rows = read_json(path)
+    if not isinstance(rows, list):
+        raise InputError(f"{path}: not a list of detections with image_id, category_id, bbox and score")
+    find_image, find_class = _image_finder(dataset), _class_finder(dataset, classes)
+    with naming(path):
+        images = np.array([find_image(row["image_id"], row.get("file_name")) for row in rows], np.int64)
+        labels = np.array(
+            [find_class(row["category_id"], row.get("category_name")) for row in rows], np.int64
+        )
+        scores = np.fromiter(map(itemgetter("score"), rows), np.float64, len(rows))
+        bboxes = list(map(itemgetter("bbox"), rows))
+        if set(map(type, bboxes)) - {list} or set(map(len, bboxes)) - {4}:
+            wrong = next(bbox for bbox in bboxes if not isinstance(bbox, list) or len(bbox) != 4)
+            raise ValueError(f"bbox {wrong!r} is not [x, y, width, height]")
+        boxes = np.fromiter(chain.from_iterable(bboxes), np.float64, 4 * len(rows)).reshape(-1, 4)
+        for bad, cause in (
+            (~np.isfinite(scores), "a score that is not a finite number"),
+            (~np.isfinite(boxes).all(axis=1), "a coordinate that is not a finite number"),
+            ((boxes[:, 2:] < 0).any(axis=1), "a negative width or height"),
+        ):
+            if bad.any():
+                raise ValueError(f"detection {bad.argmax() + 1} has {cause}: {rows[bad.argmax()]}")
+    boxes[:, 2:] += boxes[:, :2]
+    order = np.argsort(images, kind="stable")
+    found = Detections(boxes, scores, labels)[order]
+    starts = np.searchsorted(images[order], np.arange(len(dataset.records) + 1))
+    return [found[start:end] for start, end in pairwise(starts)]
+
+
+def _image_finder(dataset: Dataset) -> Callable[[Any, Any], int]:
+    """From a row's image_id and file_name to its image's position. The name is surer: ids are reused."""
+    records = dataset.records
+    by_name = {record.name: i for i, record in enumerate(records)}
+    by_id = {id_key(record.id): i for i, record in enumerate(records)}
+    # Other tools write 12 for 000012, and 2008000001 for 2008_000001.
+    by_number: dict[str, list[int]] = {}
+    for key, i in by_id.items():
+        by_number.setdefault(_number(key), []).append(i)
+
+    @cache
+    def find(image_id: Any, file_name: Any) -> int:
+        key = id_key(image_id)
+        found = [by_id[key]] if key in by_id else by_number.get(_number(key), [])
+        if len(found) == 1 and file_name in (None, records[found[0]].name):
+            return found[0]
+        if file_name in by_name:
+            return by_name[file_name]
+        if len(found) == 1 and _bare(file_name) == _bare(records[found[0]].name):
+            return found[0]
+        image = f"image_id {image_id!r}" + (f" ({file_name})" if file_name else "")
+        known = some((f"{record.id!r} ({record.name})" for record in records), 2)
+        raise ValueError(f"{image} is not in {dataset.name}, whose images are {known}")
+
+    return find
+
+
+def _number(key: str) -> str:
+    digits = key.replace("_", "")
+    return digits.lstrip("0") if digits.isdecimal() and digits.strip("0") else key
+
+
+def _bare(file_name: str) -> str:
+    return stem(os.path.basename(file_name.replace("\\", "/")))
+
+
+def _class_finder(dataset: Dataset, classes: dict[str, int]) -> Callable[[Any, Any], int]:
+    """From a row's category_id and category_name to an index into `classes`."""
+    names = {id_key(key): name for key, name in zip(dataset.category_ids, dataset.classes, strict=True)}
+    index = {name: i for i, name in enumerate(classes)}
+
+    @cache
+    def find(category_id: Any, category_name: Any) -> int:
+        key = id_key(category_id)
+        if category_name is None and key not in names:
+            known = some(f"{key} ({name})" for key, name in names.items())
+            raise ValueError(f"category_id {category_id!r} is not in {dataset.name}, whose ids are {known}")
+        name = names[key] if category_name is None else class_name(category_name)
+        classes.setdefault(name, int(key))
+        return index.setdefault(name, len(index))
+
+    return find

@@ -1,0 +1,82 @@
+"""AP and CorLoc, in percent. None stands for "not applicable", and stays out of every mean."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.evaluation.coco_ap import coco_ap
+from detectron2_ext.evaluation.detections import Results
+from detectron2_ext.evaluation.matching import ClassMatches, match
+from detectron2_ext.evaluation.tables import format_table
+
+
+class Curve(NamedTuple):
+    """Precision and recall, from 0 to 1, after each detection from the highest score down. All are [R]."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+    scores: np.ndarray
+
+
+def score(dataset: Dataset, results: Results) -> dict[str, Any]:
+    """The dataset's own metrics, overall and under "classes". Classes are matched by name."""
+    matches = match(dataset, results)
+    names = sorted({*dataset.classes, *results.classes})
+    if dataset.metric == "coco":
+        overall, by_class = coco_ap(dataset, results)
+        classes = {name: by_class.get(name, dict.fromkeys(("AP", "AP50", "AP75"))) for name in names}
+    else:
+        classes = {name: _voc_aps(matches.get(name), dataset.metric) for name in names}
+        keys = ("AP", "AP_11point", "AP_area")
+        overall = {f"m{key}": _mean(own[key] for own in classes.values()) for key in keys}
+    for name, own in classes.items():
+        own["CorLoc"] = _corloc(matches[name]) if name in matches else None
+    return {**overall, "CorLoc": _mean(own["CorLoc"] for own in classes.values()), "classes": classes}
+
+
+def curves(dataset: Dataset, results: Results) -> dict[str, Curve]:
+    """The precision-recall curve, by the VOC rule, of each class that has an AP."""
+    return {name: _curve(own) for name, own in match(dataset, results).items() if own.objects}
+
+
+def format_scores(scores: dict[str, Any]) -> str:
+    """A plain table of what `score` returns."""
+    if not scores:
+        return "No true boxes, so no scores."
+    overall = {key: value for key, value in scores.items() if key != "classes"}
+    keys = ["AP", "CorLoc"] if "mAP" in scores else ["AP", "AP50", "AP75", "CorLoc"]
+    rows = [[name, *(_percent(own[key]) for key in keys)] for name, own in scores["classes"].items()]
+    summary = "  ".join(f"{key} {_percent(value)}" for key, value in overall.items())
+    return f"{format_table(['class', *keys], rows)}\n\n{summary}"
+
+
+def _curve(matches: ClassMatches) -> Curve:
+    hits = np.cumsum(matches.first)
+    return Curve(hits / np.arange(1, len(hits) + 1), hits / matches.objects, matches.ranked["score"])
+
+
+def _voc_aps(matches: ClassMatches | None, metric: str) -> dict[str, float | None]:
+    points = area = None
+    if matches and matches.objects:
+        precision, recall, _ = _curve(matches)
+        best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
+        area = 100 * float(best_from_here @ np.diff(recall, prepend=0))
+        # The levels are Detectron2's to the last bit: its 0.3, 0.6 and 0.7 lie just above those numbers.
+        reached = np.searchsorted(recall, np.arange(0.0, 1.1, 0.1))
+        points = 100 * float(np.append(best_from_here, 0)[reached].mean())
+    return {"AP": area if metric == "voc12" else points, "AP_11point": points, "AP_area": area}
+
+
+def _corloc(matches: ClassMatches) -> float:
+    return 100 * int((matches.best["object"] >= 0).sum()) / matches.images
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None
+
+
+def _percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1f}"

@@ -1,0 +1,38 @@
+"""The archive that the PASCAL VOC evaluation server takes."""
+
+import io
+import re
+import tarfile
+from pathlib import Path
+
+from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.evaluation.detections import Results
+from detectron2_ext.files import atomic_write
+
+
+def wants_submission(dataset: Dataset) -> bool:
+    is_split = dataset.source.lower().endswith(".txt")
+    return is_split and (dataset.metric == "voc12" or all(record.tags is None for record in dataset.records))
+
+
+def write_submission(path: Path, dataset: Dataset, results: Results) -> None:
+    """A file per class with lines of `id score xmin ymin xmax ymax`, in 1-based inclusive pixels."""
+    lines: dict[str, list[str]] = {name: [] for name in (*dataset.classes, *results.classes)}
+    for record, found in zip(dataset.records, results.detections, strict=True):
+        columns = found.classes.tolist(), found.scores.tolist(), found.boxes.tolist()
+        for label, score, (x1, y1, x2, y2) in zip(*columns, strict=True):
+            line = f"{record.id} {score} {x1 + 1:.3f} {y1 + 1:.3f} {x2:.3f} {y2:.3f}\n"
+            lines[results.classes[label]].append(line)
+    split = Path(dataset.source).stem
+    with atomic_write(path) as file, tarfile.open("", "w:gz", file, compresslevel=6) as archive:
+        for name, own in lines.items():
+            # comp4 is the competition for methods that use outside data, as ImageNet weights are.
+            member = tarfile.TarInfo(f"results/VOC2012/Main/comp4_det_{_plain(f'{split}_{name}')}.txt")
+            text = "".join(own).encode()
+            member.size = len(text)
+            archive.addfile(member, io.BytesIO(text))
+
+
+def _plain(name: str) -> str:
+    """Percent-encode what a file name cannot hold, so that no class name makes a folder or clashes."""
+    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: f"%{ord(found[0]):02X}", name)
