@@ -1,7 +1,7 @@
 """Selective Search's hierarchy: merge the two most similar neighbours until one region is left."""
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,7 +105,7 @@ def group(regions: Regions, mix: np.ndarray) -> np.ndarray:
     weight = weights.ravel()
     borders = [first_borders[starts[r] : starts[r + 1]] for r in range(count)]
     parent, slot = np.arange(len(sizes), dtype=np.uint32), np.full(len(sizes), -1)
-    queue = [(np.inf, 0, 0)]  # unlikeness and two regions; this entry never comes first
+    queue = [(1e9, 0, 0)]  # cost and two regions; this entry only tells Numba the type
 
     for r in range(len(sizes)):
         if r >= count:
@@ -125,7 +125,7 @@ def group(regions: Regions, mix: np.ndarray) -> np.ndarray:
 
         border = borders[r]
         for n in range(len(border)):
-            other = int(border[n, 0])
+            other: Any = np.int64(border[n, 0])
             if other > r:
                 continue
             alike = np.float32(0)
@@ -136,5 +136,5 @@ def group(regions: Regions, mix: np.ndarray) -> np.ndarray:
             height = max(boxes[r, 3], boxes[other, 3]) - min(boxes[r, 1], boxes[other, 1])
             faint = HALF_EDGE / (HALF_EDGE + border[n, 2] / border[n, 1])
             cost = (mix[2] * size + mix[3] * (width * height - size)) / pixels - mix[4] * faint - alike
-            heapq.heappush(queue, (float(cost), r, np.int64(other)))
+            heapq.heappush(queue, (float(cost), r, other))
     return boxes.copy()

@@ -8,6 +8,7 @@ import numpy as np
 from filelock import FileLock
 
 from detectron2_ext.data.dataset import Record
+from detectron2_ext.data.limits import MAX_PROPOSALS
 from detectron2_ext.errors import InputError
 from detectron2_ext.files import cache_dir
 from detectron2_ext.progress import parallel, track
@@ -71,6 +72,8 @@ def _convert(entry: Entry, record: Record, order: str) -> np.ndarray:
         return np.zeros((0, 4), np.float32)
     if raw.shape[1:] != (4,):
         raise ValueError(f"its boxes have shape {raw.shape}, not N x 4")
+    if len(raw) > MAX_PROPOSALS:
+        raise ValueError(f"it has {len(raw):,} boxes, over the limit of {MAX_PROPOSALS:,}")
     scores = np.zeros(len(raw)) if entry.scores is None else np.asarray(entry.scores, np.float64).ravel()
     if len(scores) != len(raw):
         raise ValueError(f"it has {len(raw)} boxes and {len(scores)} scores")

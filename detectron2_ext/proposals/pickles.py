@@ -18,7 +18,8 @@ class _Dtype:
     def __init__(self, code: str, *_: object) -> None:
         if not re.fullmatch(r"[biufSUO][0-9]+", code):
             raise pickle.UnpicklingError(f"it holds an array of type {code}")
-        self.code, self.byte_order = code, "="
+        self.code = code
+        self.byte_order: Any = "="
 
     def __setstate__(self, state: tuple) -> None:
         self.byte_order = state[1]
@@ -38,7 +39,7 @@ class _Array:
 
 def _from_buffer(data: Any, dtype: _Dtype, shape: tuple, order: Any, axes: tuple | None = None) -> _Array:
     data = data.encode("latin1") if isinstance(data, str) else data  # Python 2's bytes
-    values = np.frombuffer(data, np.dtype(dtype.code).newbyteorder(dtype.byte_order))  # type: ignore[call-overload]
+    values = np.frombuffer(data, np.dtype(dtype.code).newbyteorder(dtype.byte_order))
     array = _Array()
     array.value = values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order)
     return array

@@ -8,14 +8,15 @@ from detectron2_ext.proposals.pixels import histogram_bins, kernel, smooth, to_h
 from detectron2_ext.proposals.segmentation import segment, sorted_edges
 
 SIDE = 500  # larger images are shrunk to this longest side, and the sizes below are for it
-MIN_BOX_SIDE = 12
-MAX_BOXES = 2000
-MAX_OVERLAP = 0.85
+MIN_BOX_SIDE = 16
+# The list starts with boxes that are far apart, for recall. Closer variants follow, for tightness.
+FIRST_BOXES, FIRST_OVERLAP = 500, 0.7
+MAX_BOXES, MAX_OVERLAP = 2000, 0.9
 SIGMA = 0.8
 # Each colour space, with the scales at which it is segmented.
-SPACES = ((to_hsv, (100,)), (to_lab, (50,)), (to_rgi, (50,)))
+SPACES = ((to_hsv, (50, 150)), (to_lab, (50, 150)), (to_rgi, (50,)))
 # Weights of colour, texture, size, fill and border.
-MIXES = np.array([(1, 1, 1, 1, 0), (0, 1, 1, 1, 1)], np.float32)
+MIXES = np.array([(1, 1, 1, 1, 0), (1, 1, 1, 1, 1), (0.5, 0.5, 2, 2, 1), (1, 1, 4, 1, 1)], np.float32)
 
 
 def selective_search(image: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -36,12 +37,14 @@ def selective_search(image: np.ndarray, seed: int = 0) -> np.ndarray:
             regions = describe(labels, borders, bins, width)
             hierarchies += [group(regions, mix)[::-1] for mix in MIXES]
 
-    # A box ranks by its depth in its hierarchy, times a random factor that lets small boxes in early.
+    # A box ranks by its depth in its hierarchy, times a random factor that interleaves the hierarchies.
     boxes = np.concatenate(hierarchies)
     depth = np.concatenate([np.arange(1, len(hierarchy) + 1) for hierarchy in hierarchies])
-    boxes = boxes[np.argsort(depth * np.random.default_rng(seed).random(len(depth)), kind="stable")]
+    boxes = boxes[np.argsort(depth * np.random.default_rng(seed).uniform(1, 2, len(depth)), kind="stable")]
     least = np.minimum(MIN_BOX_SIDE * zoom, (width, height))
-    boxes = _distinct(boxes[(boxes[:, 2:] - boxes[:, :2] >= least).all(axis=1)], MAX_OVERLAP, MAX_BOXES)
+    boxes = boxes[(boxes[:, 2:] - boxes[:, :2] >= least).all(axis=1)]
+    first = _distinct(boxes, FIRST_OVERLAP, FIRST_BOXES)
+    boxes = _distinct(np.concatenate([first, boxes]), MAX_OVERLAP, MAX_BOXES)
     return (boxes * np.tile(image.shape[1::-1], 2) / np.tile((width, height), 2)).astype(np.float32)
 
 

@@ -37,12 +37,12 @@ def sorted_edges(image: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def find(parent: np.ndarray, node: int) -> int:
+def find(parent: np.ndarray, node: int | np.uint32) -> int:
     """The root of a node in a union-find forest, shortening the path on the way."""
     while parent[node] != node:
         parent[node] = parent[parent[node]]
         node = parent[node]
-    return node
+    return parent[node]
 
 
 @kernel
