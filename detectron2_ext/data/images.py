@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -109,7 +110,10 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
 
 
 def _orientation(image: Image.Image) -> int:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # Viewers too show a picture with broken EXIF as it is stored.
+        return 1
 
 
 def _stamp(path: str) -> str:

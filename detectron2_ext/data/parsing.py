@@ -1,6 +1,7 @@
 """Reading text, JSON and single values, with errors that name the file."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,9 +10,9 @@ from typing import Any
 
 from detectron2_ext.errors import InputError
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "true", "yes", "y", "x"), True),
-    **dict.fromkeys(("0", "0.0", "0.00", "false", "no", "n", "", "-1"), False),
+FLAGS: dict[str | float, bool] = {
+    **dict.fromkeys((1, "1", "true", "yes", "y", "x"), True),
+    **dict.fromkeys((0, "0", -1, "false", "no", "n", ""), False),
 }
 
 
@@ -44,12 +45,19 @@ def naming(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def flag(value: object, name: str) -> bool:
-    """0 or 1, in any of their usual spellings. A missing value is 0."""
+def as_flag(value: object) -> bool | None:
+    """0 or 1 in any of their usual spellings, and None for anything else. A missing value is 0."""
     text = "" if value is None else str(value).strip().lower()
-    if text not in FLAGS:
+    try:
+        return FLAGS[text] if text in FLAGS else FLAGS.get(float(text.replace(",", ".")))
+    except ValueError:
+        return None
+
+
+def flag(value: object, name: str) -> bool:
+    if (result := as_flag(value)) is None:
         raise ValueError(f"{name} is {value!r}, which is neither 0 nor 1")
-    return FLAGS[text]
+    return result
 
 
 def class_name(text: object) -> str:
@@ -57,6 +65,8 @@ def class_name(text: object) -> str:
     name = unicodedata.normalize("NFC", " ".join(str("" if text is None else text).split()))
     if not name:
         raise ValueError("a class has no name")
+    if re.search(r"[\x00-\x1f\x7f\u200b\ufeff]", name):
+        raise ValueError(f"the class name {name!r} holds an invisible character")
     return name
 
 

@@ -2,6 +2,8 @@
 
 import os
 
+import numpy as np
+
 from detectron2_ext.data.entries import Entry, Label, Listing, checked_box, stated_size
 from detectron2_ext.data.parsing import class_name, naming
 
@@ -34,7 +36,7 @@ def read_registered(name: str, boxes: bool) -> Listing | None:
         annotated = any(item.get("annotations") for item in items)
         entries = [
             Entry(
-                item.get("image_id", position),
+                np.asarray(item.get("image_id", position)).item(),  # JSON cannot hold a numpy integer
                 os.path.relpath(path, root),
                 path,
                 [label(annotation) for annotation in item.get("annotations", [])] if annotated else None,

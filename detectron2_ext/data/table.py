@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from detectron2_ext.data.entries import Entry, Label, Listing
 from detectron2_ext.data.layout import find_image_folder, image_ids, images_by_stem, is_image
-from detectron2_ext.data.parsing import FLAGS, class_name, flag, naming, read_text
+from detectron2_ext.data.parsing import as_flag, class_name, flag, naming, read_text
 from detectron2_ext.errors import InputError, some
 
 # Headings in lower case without spaces or punctuation. Of several in one file, the first here counts.
@@ -45,7 +45,7 @@ def read_table(file: Path, folder: Path | None) -> Listing:
             raise InputError(f"{file}, line {row.line}: no image under {header.cells[image]!r}")
 
     others = [column for column, cell in enumerate(header.cells) if cell and column != image]
-    binary = [column for column in others if all(row.cell(column).lower() in FLAGS for row in rows)]
+    binary = [column for column in others if all(as_flag(row.cell(column)) is not None for row in rows)]
     named = [column for heading in TAG_HEADINGS for column in others if headings[column] == heading]
     numbered = [column for column in others if re.fullmatch(r"(tag|label|class)\d+", headings[column])]
     classes: list[str] = []
@@ -81,12 +81,21 @@ def _heading(cell: str) -> str:
 def _header_and_rows(file: Path) -> tuple[Row, list[Row]]:
     """Split by the delimiter that gives a header. Title lines above it and empty rows are skipped."""
     text = read_text(file)
-    for delimiter in sorted(DELIMITERS, key=text.count, reverse=True):
-        header = _find_header(_rows(file, text[:20_000], delimiter, strict=False))
-        if header is not None:
-            rows = _rows(file, text, delimiter, strict=True)
-            return header, [row for row in rows if row.line > header.line and row.cells != header.cells]
-    raise InputError(f"{file}: no header row with an image column and tags, such as: image,tags")
+    choices = []
+    for delimiter in DELIMITERS:
+        start = _rows(file, text[:20_000], delimiter, strict=False)
+        if header := _find_header(start):
+            images = sum(any(map(is_image, row.cells)) for row in start)
+            choices.append(((_has_image_heading(header), images, len(header.cells)), delimiter, header))
+    if not choices:
+        raise InputError(f"{file}: no header row with an image column and tags, such as: image,tags")
+    _, delimiter, header = max(choices)
+    rows = _rows(file, text, delimiter, strict=True)
+    return header, [row for row in rows if row.line > header.line and row.cells != header.cells]
+
+
+def _has_image_heading(row: Row) -> bool:
+    return any(_heading(cell) in IMAGE_HEADINGS for cell in row.cells)
 
 
 def _rows(file: Path, text: str, delimiter: str, strict: bool) -> list[Row]:
@@ -108,7 +117,7 @@ def _find_header(rows: list[Row]) -> Row | None:
     """The last row with an image heading above the first image, or else the row just above that image."""
     first = next((i for i, row in enumerate(rows) if any(map(is_image, row.cells))), None)
     above = [row for row in rows[:first] if sum(map(bool, row.cells)) > 1]
-    headed = [row for row in above if any(_heading(cell) in IMAGE_HEADINGS for cell in row.cells)]
+    headed = list(filter(_has_image_heading, above))
     if first is None:
         return headed[0] if headed else None
     return (headed or above)[-1] if above else None
@@ -148,8 +157,9 @@ def _column_tags(
     file: Path, header: Row, rows: list[Row], columns: list[int]
 ) -> tuple[list[str], list[list[str]]]:
     """Classes, and each row's tags. A column with no 0 or 1 in it, such as `split`, is no class."""
-    filled = {column: {row.cell(column).lower() for row in rows} - {""} for column in columns}
-    names = {c: class_name(header.cells[c]) for c in columns if not filled[c] or filled[c] & FLAGS.keys()}
+    filled = {column: {as_flag(row.cell(column)) for row in rows if row.cell(column)} for column in columns}
+    with naming(f"{file}, line {header.line}"):
+        names = {c: class_name(header.cells[c]) for c in columns if filled[c] != {None}}
     if not names:
         raise InputError(
             f"{file}: none of the columns {some(header.cells)} is called 'tags' or holds 0 and 1 for a class"

@@ -38,7 +38,7 @@ NEAR_IOU = 0.1
 
 
 def label_detection(box: np.ndarray, label: int, truth: Truth, proposals: np.ndarray | None = None) -> str:
-    """The kind of one detection: a box [4] of the dataset's class `label`, given its image's [N, 4] proposals."""
+    """The kind of one detection, a box [4] of the dataset's class `label`. `proposals` is [N, 4]."""
     own = truth.classes == label
     overlaps = iou(box, truth.boxes)[0]
     if (overlaps[own] > HIT_IOU).any():
@@ -70,7 +70,7 @@ def breakdown(
     """Counts by class and kind.
 
     "best" is CorLoc's view: the best box of the class in each image that has it; `missed` images have no box.
-    "ranked" is AP's: the top detections, as many as there are objects; `missed` objects have no hit among them.
+    "ranked" is AP's: the top detections, as many as there are objects; `missed` objects get no hit there.
     """
     truth = truth_of(dataset)
     left_out = {NO_PROPOSAL: proposals is None, DUPLICATE: view == "best"}

@@ -1,7 +1,7 @@
 """detections.json: a COCO result list whose rows also carry `file_name` and `category_name`.
 
 Two files may lie beside it, so that scoring it again gives the same figures:
-<stem>.spare.json holds Results.spare, and <stem>.classes.json the model's classes if they are not the dataset's.
+<stem>.spare.json holds Results.spare, and <stem>.classes.json the model's classes, if not the dataset's.
 """
 
 import json

@@ -1,0 +1,97 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cpe_wsod.cli import main
+from detectron2_ext.data.checks import check_proposals, check_tags
+from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.limits import MAX_CLASSES
+from detectron2_ext.errors import InputError
+
+
+def dataset(tags, classes=("cat", "dog")):
+    records = tuple(Record(i, f"{i}.jpg", f"/{i}.jpg", own) for i, own in enumerate(tags))
+    return Dataset("pets", "/pets", "voc07", classes, tuple(range(len(classes))), records, None)
+
+
+def test_sound_tags_give_no_warning():
+    assert check_tags(dataset([(0,), (1,), (0, 1), ()] * 5)) == []
+
+
+@pytest.mark.parametrize(
+    ("tags", "classes", "finding"),
+    [
+        ([(0,), ()] * 10, ("cat", "dog"), "No image is tagged dog."),
+        ([(0,)] * 10 + [(1,)] * 9, ("cat", "dog"), "tagged dog (9)."),
+        ([(0,), (0, 1)] * 10, ("cat", "dog"), "Every image is tagged cat."),
+        ([(0, 1), ()] * 10, ("cat", "dog"), "always together: cat + dog."),
+        ([(0,), (1,), (2,)] * 10, ("cat", "cat dog", "dog"), "one class each: 'cat dog'"),
+        ([(0,), (1,)] * 10, ("cat", "none"), "a class to detect: 'none'"),
+    ],
+)
+def test_each_warning(tags, classes, finding):
+    (warning,) = check_tags(dataset(tags, classes))
+    assert finding in warning
+
+
+def test_copies_with_different_tags_are_named():
+    pets = dataset([(0,), (1,)] * 10)
+    records = tuple(replace(r, digest="same" if r.id < 2 else r.name) for r in pets.records)
+    (warning,) = check_tags(replace(pets, records=records))
+    assert "0.jpg and 1.jpg" in warning
+
+
+@pytest.mark.parametrize(
+    ("tags", "classes", "cause"),
+    [
+        ([], 2, "no images"),
+        ([(), ()], 2, "no image has"),
+        ([None], 0, "no image has"),
+        ([(0,)], MAX_CLASSES + 1, "limit"),
+    ],
+)
+def test_what_cannot_train(tags, classes, cause):
+    with pytest.raises(InputError, match=f"pets: .*{cause}"):
+        check_tags(dataset(tags, tuple(map(str, range(classes)))))
+
+
+def test_only_the_image_without_proposals_is_named():
+    records = dataset([(0,)] * 3).records
+    (warning,) = check_proposals(records, [np.zeros((count, 4)) for count in (1, 0, 2)])
+    assert "1 of 3 images: 1.jpg." in warning
+    assert check_proposals(records, [np.zeros((1, 4))] * 3) == []
+
+
+@pytest.fixture
+def folder(tmp_path):
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>20</xmax><ymax>20</ymax></bndbox>"
+    for shade, name in enumerate(("cat", "dog")):
+        Image.new("L", (60, 40), 90 * shade).save(tmp_path / f"{name}.jpg")
+        (tmp_path / f"{name}.xml").write_text(
+            f"<annotation><object><name>{name}</name>{box}</object></annotation>"
+        )
+    boxes = [
+        np.array([[0, 0, 20, 20], [30, 0, 60, 40], [0, 0, 60, 40]], np.float32),
+        np.zeros((0, 4), np.float32),
+    ]
+    stored = {"ids": ["cat", "dog"], "boxes": boxes, "objectness_logits": [np.zeros(3), np.zeros(0)]}
+    (tmp_path / "boxes.pkl").write_bytes(pickle.dumps(stored))
+    return tmp_path
+
+
+def test_the_command_reports_counts_and_recall(folder, capsys):
+    main(["check", str(folder), "--proposals", str(folder / "boxes.pkl")])
+    out = capsys.readouterr().out
+    for part in ("2 images (0 with no tag), 2 classes", "(0 to 3)", "50.0% of 2 objects", "images: dog.jpg"):
+        assert part in out
+
+
+def test_the_command_fails_with_every_error(folder, capsys):
+    (folder / "cat.jpg").write_bytes((folder / "cat.jpg").read_bytes()[:-12])
+    (folder / "dog.xml").write_text((folder / "dog.xml").read_text().replace(">20<", ">?<"))
+    with pytest.raises(SystemExit, match=r"(?s)dog\.xml.*cat\.jpg: truncated"):
+        main(["check", str(folder)])
+    assert "cat (1), dog (1)" in capsys.readouterr().out

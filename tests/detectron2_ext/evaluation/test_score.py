@@ -1,0 +1,125 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cpe_wsod.cli import main
+from detectron2_ext.data.load import load_dataset
+from detectron2_ext.evaluation.evaluate import evaluate
+from detectron2_ext.evaluation.overlap import iou, recall
+from detectron2_ext.evaluation.score import curves, format_scores, score
+
+A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
+
+
+def test_iou_and_recall(make_dataset):
+    small = np.array([[0, 0, 300, 300], [150, 0, 450, 300], [500, 0, 500, 0]], np.uint16)
+    assert iou(small[:1], small).tolist() == [[1, 1 / 3, 0]]
+    assert iou(small[2:], small[2:]).tolist() == [[0]] and iou(small[:0], small).shape == (0, 3)
+    truth = make_dataset([("cat", A), ("dog", B), ("cat", FAR, True)], [("cat", A), ("cat", B)]).truth
+    assert recall(truth, [np.array([A]), np.zeros((0, 4))]) == 25
+
+
+def test_voc_ap_equals_detectron2s(tmp_path, scene, make_results):
+    from detectron2.evaluation.pascal_voc_evaluation import voc_eval
+
+    (tmp_path / "Annotations").mkdir()
+    for i, objects in enumerate(scene[0]):
+        text = "".join(
+            f"<object><name>{name}</name><pose>Left</pose><truncated>0</truncated>"
+            f"<difficult>{difficult:d}</difficult><bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
+            f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
+            for name, (x1, y1, x2, y2), difficult in objects
+        )
+        (tmp_path / f"Annotations/{i}.xml").write_text(f"<annotation>{text}</annotation>")
+    split = tmp_path / "val.txt"
+    split.write_text("\n".join(map(str, range(len(scene[0])))))
+    dataset, results = load_dataset(str(split)), make_results(*scene[1])
+    scores, drawn = score(dataset, results), curves(dataset, results)
+
+    for name in dataset.classes:
+        (tmp_path / f"{name}.txt").write_text(
+            "".join(
+                f"{i} {confidence} {x1 + 1} {y1 + 1} {x2} {y2}\n"
+                for i, found in enumerate(scene[1])
+                for label, (x1, y1, x2, y2), confidence in found
+                if label == name
+            )
+        )
+        for key, old_rule in (("AP_11point", True), ("AP_area", False)):
+            files = f"{tmp_path}/{{}}.txt", f"{tmp_path}/Annotations/{{}}.xml", str(split)
+            reached, precision, ap = voc_eval(*files, name, use_07_metric=old_rule)
+            assert 0.05 < ap < 0.95
+            assert scores["classes"][name][key] == pytest.approx(100 * ap, abs=1e-6)
+        assert (drawn[name].recall[-1], drawn[name].precision[-1]) == pytest.approx(
+            (reached[-1], precision[-1])
+        )
+    assert scores["mAP"] == scores["mAP_11point"] != scores["mAP_area"]
+    assert score(replace(dataset, metric="voc12"), results)["mAP"] == scores["mAP_area"]
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_coco_ap_equals_pycocotools_on_the_saved_file(tmp_path, scene, coco_scene, make_results, tied):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    found = [[(name, box, 1 if tied else value) for name, box, value in own] for own in scene[1]]
+    scores = evaluate(coco_scene, make_results(*found), tmp_path)
+    rows = json.loads((tmp_path / "detections.json").read_text())
+    assert {(r["category_id"], r["category_name"]) for r in rows} == {(90, "cat"), (3, "dog"), (7, "emu")}
+
+    truth = COCO(coco_scene.source)
+    truth.dataset["info"] = {}
+    for categories, ours in (([3, 7, 90], scores), ([90], scores["classes"]["cat"])):
+        oracle = COCOeval(truth, truth.loadRes(rows), "bbox")
+        oracle.params.catIds = categories
+        oracle.evaluate()
+        oracle.accumulate()
+        oracle.summarize()
+        figures = [-100 if value is None else value for key, value in ours.items() if key[0] == "A"]
+        assert figures == pytest.approx(100 * oracle.stats[: len(figures)]) and 0 < ours["AP"] < ours["AP50"]
+
+
+@pytest.mark.parametrize(("metric", "key"), [("voc07", "mAP"), ("coco", "AP")])
+def test_what_is_not_applicable(make_dataset, make_results, metric, key):
+    dataset = replace(make_dataset([("cat", A), ("dog", B)]), metric=metric)
+    found = [("cat", A, 0.5), ("emu", B, 0.9), ("yak", B, 0.9)]
+    scores = score(dataset, make_results(found, classes=("yak", "emu", "cat")))
+    assert scores[key] == pytest.approx(100) and scores["CorLoc"] == 100
+    assert [name for name, own in scores["classes"].items() if own["AP"] is None] == ["dog", "emu", "yak"]
+    assert format_scores(scores).splitlines()[2].split()[:2] == ["dog", "n/a"]
+    assert score(dataset, make_results(found[:2]))[key] == pytest.approx(50)
+    assert score(dataset, make_results([]))[key] == 0
+    assert score(dataset, make_results(found[2:], classes=("yak",)))[key] is None
+
+
+def test_an_iou_of_exactly_a_half_misses(make_dataset, make_results):
+    scores = score(make_dataset([("cat", A)]), make_results([("cat", [0, 0, 10, 20], 1)]))
+    assert scores["mAP"] == scores["CorLoc"] == 0
+
+
+def test_corloc_takes_the_best_box_whatever_the_threshold(make_dataset, make_results):
+    dataset = make_dataset([("cat", A)], [("cat", A)], [])
+    rest = [("cat", A, 0.3), ("cat", FAR, 0.4)], [("cat", A, 0.99)]
+    assert score(dataset, make_results([("cat", A, 1e-9)], *rest))["CorLoc"] == 50
+    cut = make_results([], *rest)
+    spared = replace(cut, spare=make_results([("cat", A, 1e-9)], [], []).detections)
+    assert (score(dataset, cut)["CorLoc"], score(dataset, spared)["CorLoc"]) == (0, 50)
+    assert score(dataset, spared)["mAP"] == score(dataset, cut)["mAP"]
+
+
+def test_difficult_objects_count_for_corloc_and_not_for_ap(make_dataset, make_results):
+    dataset = make_dataset([("cat", A), ("cat", B, True)], [("cat", B, True)])
+    scores = score(dataset, make_results([("cat", B, 0.9), ("cat", A, 0.8)], [("cat", FAR, 0.1)]))
+    assert (scores["mAP"], scores["CorLoc"]) == (100, 50)
+
+
+def test_the_command(tmp_path, scene, coco_scene, make_results, capsys):
+    scores = evaluate(coco_scene, make_results(*scene[1]), tmp_path)
+    command = ["score", coco_scene.source, str(tmp_path / "detections.json")]
+    main([*command, "--json"])
+    assert json.loads(capsys.readouterr().out) == scores == json.loads((tmp_path / "scores.json").read_text())
+    main([*command, "--errors"])
+    out = capsys.readouterr().out
+    assert f"AP50 {scores['AP50']:.1f}" in out and "duplicate" in out
