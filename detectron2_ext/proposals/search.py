@@ -12,7 +12,7 @@ MIN_BOX_SIDE = 16
 # The list starts with boxes that are far apart, for recall. Closer variants follow, for tightness.
 FIRST_BOXES, FIRST_OVERLAP = 500, 0.7
 MAX_BOXES, MAX_OVERLAP = 2000, 0.9
-SIGMA = 0.8
+SIGMA = 0.5  # more blur loosens the boxes of small objects
 # Each colour space, with the scales at which it is segmented.
 SPACES = ((to_hsv, (50, 150)), (to_lab, (50, 150)), (to_rgi, (50,)))
 # Weights of colour, texture, size, fill and border.

@@ -16,7 +16,7 @@ from detectron2_ext.progress import parallel
 from detectron2_ext.proposals.matching import match_rows
 from detectron2_ext.proposals.store import ProposalStore, Row, is_store, write_store
 
-SEARCH_VERSION = 1  # raise it whenever the search would give other boxes
+SEARCH_VERSION = 2  # raise it whenever the search would give other boxes
 PART_IMAGES = 128  # images per cache file, and so about the most work that a kill can lose
 OPEN_STORES = 32  # each holds a file descriptor
 
