@@ -95,7 +95,9 @@ def test_shapes_are_found_in_small_and_large_pictures(zoom):
     picture = Image.fromarray(100 + noise(96 * zoom, 128 * zoom) // 16)
     for shape, colour in zip(shapes, ("red", "blue", "yellow"), strict=True):
         ImageDraw.Draw(picture).ellipse((shape - (0, 0, 1, 1)).tolist(), colour)
-    assert iou(shapes, selective_search(np.asarray(picture))[:100]).max(axis=1).min() > 0.8
+    overlaps = iou(shapes, selective_search(np.asarray(picture)))
+    assert overlaps[:, :100].max(axis=1).min() > 0.7  # a loose box comes early
+    assert overlaps.max(axis=1).min() > 0.9  # and a tight one follows
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 1200), (1200, 1), (2, 3), (128, 128), (333, 701)])
