@@ -14,7 +14,6 @@ dependencies:
   - tensorboard
   - rich
   - jinja2
-  - filelock
   - pip
   - setuptools>=77
   # Tests, benchmarks and checks

@@ -27,6 +27,6 @@ class Results:
     classes: tuple[str, ...]  # the model's; matched to a dataset's by name
     category_ids: tuple[int, ...]
     detections: list[Detections]
-    # The best box of each tagged class that the score threshold or the limit per image left without one.
+    # The best box of each class in the image that the score threshold or the limit left without one.
     # CorLoc counts these, and AP never does.
     spare: list[Detections] | None = None

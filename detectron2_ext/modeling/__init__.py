@@ -1,0 +1,6 @@
+"""The detector. Importing this package registers it and its backbones with Detectron2."""
+
+from . import vgg
+from .detector import WeakDetector, build_model
+
+__all__ = ["WeakDetector", "build_model", "vgg"]

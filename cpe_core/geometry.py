@@ -1,0 +1,74 @@
+"""Box arithmetic. Boxes are x1 y1 x2 y2 in continuous pixels, in float32."""
+
+import math
+
+import torch
+from torch import Tensor
+
+SIDES = ("left", "right", "top", "bottom")
+
+
+def strips(boxes: Tensor, image_size: tuple[int, int], t: float = 4.0) -> Tensor:
+    """The strips that extend `boxes` [N, 4], as [4, N, 4] in the order of SIDES (Eq. 5).
+
+    A strip reaches w^2 / (h t) sideways or h^2 / (w t) up or down, and stops at the image's border.
+    """
+    height, width = image_size
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    w, h = (x2 - x1).clamp(min=1e-6), (y2 - y1).clamp(min=1e-6)
+    dx, dy = w * w / (h * t), h * h / (w * t)
+    left = ((x1 - dx).clamp(min=0), y1, x1, y2)
+    right = (x2, y1, (x2 + dx).clamp(max=width), y2)
+    top = (x1, (y1 - dy).clamp(min=0), x2, y1)
+    bottom = (x1, y2, x2, (y2 + dy).clamp(max=height))
+    return torch.stack(left + right + top + bottom).unflatten(0, (4, 4)).transpose(1, 2)
+
+
+def is_empty(boxes: Tensor) -> Tensor:
+    """[...] True where a box [..., 4] is thinner than a hundredth of a pixel, which is rounding."""
+    return (boxes[..., 2:] - boxes[..., :2]).amin(-1) < 0.01
+
+
+def covered_cells(boxes: Tensor, stride: int) -> Tensor:
+    """[..., 4] the first and last column and row of the cells that each box touches.
+
+    Unlike ROIPool's own rounding, this treats left and right alike.
+    """
+    first = (boxes[..., :2] / stride).floor()
+    last = (boxes[..., 2:] / stride).ceil() - 1
+    return torch.cat([first, last.maximum(first)], -1)
+
+
+def area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    """[A, B] the area shared by each of `a` [A, 4] and each of `b` [B, 4]."""
+    w = a[:, None, 2].minimum(b[:, 2]) - a[:, None, 0].maximum(b[:, 0])
+    h = a[:, None, 3].minimum(b[:, 3]) - a[:, None, 1].maximum(b[:, 1])
+    return w.clamp(min=0) * h.clamp(min=0)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    """[A, B]; 0 between boxes without area."""
+    shared = intersection(a, b)
+    return shared / (area(a)[:, None] + area(b) - shared).clamp(min=1e-12)
+
+
+def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-6)
+
+
+def to_deltas(boxes: Tensor, goals: Tensor) -> Tensor:
+    """[N, 4] the R-CNN offsets from `boxes` to `goals`, scaled by 10, 10, 5, 5."""
+    (centre, size), (goal_centre, goal_size) = _centre_and_size(boxes), _centre_and_size(goals)
+    return torch.cat([10 * (goal_centre - centre) / size, 5 * (goal_size / size).log()], 1)
+
+
+def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
+    """[N, 4] the inverse of `to_deltas`."""
+    centre, size = _centre_and_size(boxes)
+    centre = centre + size * deltas[:, :2] / 10
+    half = size * (deltas[:, 2:] / 5).clamp(max=math.log(64)).exp() / 2
+    return torch.cat([centre - half, centre + half], 1)

@@ -1,0 +1,103 @@
+"""Contrastive Proposal Extension (Lv, Hu and Hao, 2022) as a score plug-in."""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..dcpe import Direction, Encoders, Query, sequences
+from ..losses import image_loss
+from ..parts import Bag, Losses, ScorePlugin, Sizes, register
+from ..recurrence import Cell, Linears
+
+type Rescale = Literal["proposals", "classes", "none"]
+type Merge = Literal["product", "sum", "concat"]
+
+
+def rescaled(contrast: Tensor, over: Rescale) -> Tensor:
+    """Stretch `contrast` [D, C, N] to the range 0 to 1 (Eq. 10)."""
+    if over == "none":
+        return contrast
+    axis = 2 if over == "proposals" else 1
+    low, high = contrast.amin(axis, keepdim=True), contrast.amax(axis, keepdim=True)
+    return (contrast - low) / (high - low + 1e-6)
+
+
+class Fusion(nn.Module):
+    """Merge the contrast into one stream (Eq. 2). The linear layer starts as the identity."""
+
+    def __init__(self, classes: int, merge: Merge):
+        super().__init__()
+        self.merge = merge
+        self.weight = nn.Parameter(torch.eye(classes).repeat(1, 2 if merge == "concat" else 1))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def forward(self, logits: Tensor, contrast: Tensor) -> Tensor:
+        """[N, C] and [N, C] -> [N, C]."""
+        if self.merge == "product":
+            return logits * contrast + F.linear(logits, self.weight, self.bias)
+        if self.merge == "sum":
+            return logits + F.linear(contrast, self.weight, self.bias)
+        return F.linear(torch.cat([logits, contrast], 1), self.weight, self.bias)
+
+
+@register
+class CPE(ScorePlugin):
+    def __init__(
+        self,
+        sizes: Sizes,
+        *,
+        directions: tuple[Direction, ...] = ("R2L", "L2R", "B2T", "T2B"),
+        t: float = 4.0,
+        alpha: float = 0.5,
+        pool_size: int = 7,
+        strip_size: int = 2,
+        mask_empty: bool = True,
+        cell: Cell = "lstm",
+        hidden: int = 32,
+        shared: bool = False,
+        attention: bool = True,
+        query: Query = "last",
+        rescale: Rescale = "proposals",
+        merge: Merge = "product",
+        decoder: Literal["two_stream", "sigmoid", "none"] = "two_stream",
+        loss_weight: float = 1.0,
+    ):
+        super().__init__()
+        if not directions or t <= 0 or not 0 <= alpha <= 1:
+            raise ValueError("CPE needs at least one direction, T above 0 and ALPHA from 0 to 1")
+        self.reading = (directions, t, pool_size, strip_size, mask_empty)
+        self.rescale, self.decoder_kind, self.loss_weight = rescale, decoder, loss_weight
+        count = len(directions)
+        self.encoders = Encoders(count, pool_size, hidden, cell, shared, query if attention else None)
+        self.semantics = Linears(2 * count, hidden, sizes.classes)
+        self.fusions = nn.ModuleList(Fusion(sizes.classes, merge) for _ in range(2))
+        if decoder != "none":
+            self.decoders = Linears(2 * count, hidden, sizes.classes * (2 if decoder == "two_stream" else 1))
+        shares = [alpha if direction in ("R2L", "L2R") else 1 - alpha for direction in directions]
+        self.shares = nn.Buffer(torch.tensor(shares)[:, None, None], persistent=False)
+
+    def encode(self, bag: Bag) -> Tensor:
+        """[2 D, M, N] the codes of the boxes, then those of the extended proposals."""
+        return self.encoders(sequences(bag, *self.reading)).flatten(0, 1)
+
+    def contrast(self, codes: Tensor) -> Tensor:
+        """[D, C, N] how far each extension moves a proposal's class scores."""
+        box, extended = self.semantics(codes).sigmoid().chunk(2)
+        return rescaled((box - extended).abs(), self.rescale)
+
+    def decoder_loss(self, codes: Tensor, labels: Tensor) -> Tensor:
+        """The mean over directions of the two decoders' losses (Eq. 12)."""
+        logits = self.decoders(codes)
+        if self.decoder_kind == "two_stream":
+            return 2 * image_loss(logits.unflatten(1, (2, -1)).permute(1, 0, 3, 2), labels).mean()
+        return 2 * F.binary_cross_entropy_with_logits(logits.amax(2), labels.expand(len(logits), -1))
+
+    def forward(self, bag: Bag, logits: Tensor) -> tuple[Tensor, Losses]:
+        codes = self.encode(bag)
+        contrast = (self.shares * self.contrast(codes)).sum(0).T  # Eq. 11
+        logits = torch.stack([fuse(x, contrast) for fuse, x in zip(self.fusions, logits, strict=True)])
+        if bag.labels is None or self.decoder_kind == "none":
+            return logits, {}
+        return logits, {"loss_cpe": self.loss_weight * self.decoder_loss(codes, bag.labels)}

@@ -1,0 +1,49 @@
+"""Values that have the right type and still cannot work."""
+
+from functools import reduce
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from ..data.limits import MAX_PROPOSALS
+from ..errors import InputError
+
+CHOICES = {
+    "INPUT.RANDOM_FLIP": ("horizontal", "none"),
+    "MODEL.PRECISION": ("auto", "bf16", "fp32"),
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE": ("auto", "ROIPool", "ROIAlign", "ROIAlignV2"),
+    "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
+    "SOLVER.LR_SCHEDULER_NAME": ("WarmupMultiStepLR", "WarmupCosineLR"),
+}
+POSITIVE = (
+    *("LOG_PERIOD", "INPUT.SIDES_TRAIN", "INPUT.SIDES_TEST", "TEST.DETECTIONS_PER_IMAGE"),
+    *("SOLVER.IMS_PER_BATCH", "SOLVER.MAX_ITER", "SOLVER.CHECKPOINT_PERIOD", "SOLVER.CHECKPOINTS_KEPT"),
+)
+NOT_NEGATIVE = ("SEED", "DATASETS.TRAIN_IMAGES", "DATASETS.TEST_IMAGES", "SOLVER.BASE_LR")
+# Detectron2 keys that people set out of habit, and ours that do the job
+INSTEAD = {
+    "INPUT.MIN_SIZE_TRAIN": "INPUT.SIDES_TRAIN",
+    "INPUT.MAX_SIZE_TRAIN": "INPUT.SIDES_TRAIN",
+    "INPUT.MIN_SIZE_TEST": "INPUT.SIDES_TEST",
+    "INPUT.MAX_SIZE_TEST": "INPUT.SIDES_TEST",
+    "TEST.AUG.ENABLED": "INPUT.SIDES_TEST and TEST.AUG.FLIP",
+    "TEST.AUG.MIN_SIZES": "INPUT.SIDES_TEST",
+    "SOLVER.AMP.ENABLED": "MODEL.PRECISION",
+    "MODEL.ROI_HEADS.NUM_CLASSES": "DATASETS.TRAIN, which gives the classes",
+}
+
+
+def check_values(cfg: CfgNode) -> None:
+    def get(key: str) -> Any:
+        return reduce(getattr, key.split("."), cfg)
+
+    for key, choices in CHOICES.items():
+        if get(key) not in choices:
+            raise InputError(f"{key} is {get(key)!r}, and must be one of {', '.join(choices)}")
+    for key in POSITIVE + NOT_NEGATIVE:
+        least, value = int(key in POSITIVE), get(key)
+        if min(value if isinstance(value, tuple) else [value], default=-1) < least:
+            raise InputError(f"{key} is {value}, and must be {least} or more")
+    for key in (f"DATASETS.PRECOMPUTED_PROPOSAL_TOPK_{use}" for use in ("TRAIN", "TEST")):
+        if not 1 <= get(key) <= MAX_PROPOSALS:
+            raise InputError(f"{key} is {get(key)}, and must be from 1 to {MAX_PROPOSALS:,}")

@@ -1,0 +1,102 @@
+"""What happens between training steps."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+
+from ..data.images import read_image
+from ..drawing import draw_boxes
+from ..errors import some
+from . import checkpoints
+
+
+class Stopped(BaseException):
+    """Training was asked to stop, and has saved."""
+
+
+class ReadLosses(HookBase):
+    """Logs the losses, stops on one that is not finite, and only then saves.
+
+    Reading a GPU's losses waits for it, so there they are read only when a log line or a save is due.
+    """
+
+    def __init__(self, data: str, should_stop: Callable[[], bool]):
+        self.data, self.should_stop = data, should_stop
+
+    def after_step(self) -> None:
+        trainer, cfg = self.trainer, self.trainer.cfg
+        done = trainer.iter + 1
+        save = done % cfg.SOLVER.CHECKPOINT_PERIOD == 0 or done == trainer.max_iter
+        if not (save or done % cfg.LOG_PERIOD == 0 or trainer.model.device.type == "cpu"):
+            return
+        own = [
+            (x.update, x.file_name, dict(zip(x.names, x.values.tolist(), strict=True)))
+            for x in trainer.unread
+        ]
+        trainer.unread.clear()
+        shares, stops = zip(*comm.all_gather((own, self.should_stop())), strict=True)
+        updates = defaultdict(list)
+        for update, file_name, losses in (row for share in shares for row in share):
+            updates[update].append((file_name, losses))
+        for update in sorted(updates):
+            self.log(update, updates[update])
+        if save or any(stops):
+            self.save(done)
+        if any(stops) and done < trainer.max_iter:
+            raise Stopped
+
+    def log(self, update: int, images: list[tuple[str, dict[str, float]]]) -> None:
+        means: dict[str, float] = defaultdict(float)
+        broken = []
+        for file_name, losses in images:
+            for name, value in losses.items():
+                means[name] += value / len(images)
+            if terms := [name for name, value in losses.items() if not math.isfinite(value)]:
+                broken.append(f"{', '.join(terms)} on {file_name}")
+        if broken:
+            kept = checkpoints.in_folder(Path(self.trainer.cfg.OUTPUT_DIR))
+            raise FloatingPointError(
+                f"the loss is not finite in update {update}: {some(broken, 8, '; ')}. "
+                + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
+                + "A lower SOLVER.BASE_LR may help"
+            )
+        self.trainer.storage.put_scalars(total_loss=sum(means.values()), **means)
+
+    def save(self, done: int) -> None:
+        trainer, folder = self.trainer, Path(self.trainer.cfg.OUTPUT_DIR)
+        if comm.is_main_process():
+            path = (
+                folder / checkpoints.FINAL if done == trainer.max_iter else checkpoints.numbered(folder, done)
+            )
+            optimizer = trainer.optimizer.state_dict()
+            checkpoints.save(path, trainer.model, updates=done, data=self.data, optimizer=optimizer)
+            checkpoints.prune(folder, trainer.cfg.SOLVER.CHECKPOINTS_KEPT)
+        comm.synchronize()
+
+
+class DrawPseudoBoxes(HookBase):
+    """Every `period` updates, sends TensorBoard the last image with the seeds that taught its last stage."""
+
+    def __init__(self, period: int):
+        self.period = period
+
+    def after_step(self) -> None:
+        model, sample = self.trainer.model, self.trainer.sample
+        if (self.trainer.iter + 1) % self.period or model.seeds is None:
+            return
+        boxes, classes, scores = (tensor.detach().cpu() for tensor in model.seeds)
+        boxes = sample["views"][0].to_original(boxes)
+        picture = draw_boxes(
+            read_image(sample["file_name"]),
+            boxes.numpy(),
+            classes.tolist(),
+            model.classes,
+            scores.tolist(),
+            640,
+        )
+        self.trainer.storage.put_image("pseudo boxes", np.array(picture).transpose(2, 0, 1))

@@ -1,0 +1,41 @@
+"""Running a model over a dataset. Evaluation, prediction and pseudo boxes all come through here."""
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from detectron2.utils import comm
+
+from ..data.loader import load
+from ..data.mapper import Mapper
+from ..evaluation.detections import Detections, Results
+from ..modeling import WeakDetector
+from ..progress import track
+from .splits import Split
+
+
+def to_detections(instances: Instances) -> Detections:
+    instances = instances.to("cpu")
+    return Detections(
+        instances.pred_boxes.tensor.numpy(), instances.scores.numpy(), instances.pred_classes.numpy()
+    )
+
+
+def detect(cfg: CfgNode, model: WeakDetector, split: Split) -> Results | None:
+    """Each process takes a share of the images. The first gets the results, and the others None."""
+    rank, world = comm.get_rank(), comm.get_world_size()
+    dataset, items = split.dataset, split.items()[rank::world]
+    samples = load(Mapper(cfg, model, training=False), ((item, 0) for item in items))
+    found, was_training = [], model.training
+    model.eval()
+    for sample, (record, _, row) in zip(track(samples, "Detecting", len(items)), items, strict=True):
+        (output,) = model([sample])
+        kept, best = to_detections(output["instances"]), to_detections(output["best"])
+        present = dataset.truth[row].classes if dataset.truth else record.tags or ()
+        lacking = {dataset.classes[c] for c in present} - {model.classes[c] for c in kept.classes}
+        found.append((kept, best[np.array([model.classes[c] in lacking for c in best.classes], dtype=bool)]))
+    model.train(was_training)
+    shares = comm.gather(found)
+    if rank:
+        return None
+    rows = [shares[i % world][i // world] for i in range(len(dataset.records))]
+    return Results(model.classes, model.category_ids, [row[0] for row in rows], [row[1] for row in rows])

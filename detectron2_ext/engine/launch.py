@@ -1,0 +1,84 @@
+"""Starting the processes of a job. Detectron2's own `launch` needs CUDA for more than one."""
+
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from multiprocessing import parent_process
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+from detectron2.config import CfgNode
+
+from ..config import load_config
+from ..errors import InputError, plain_errors
+from ..modeling.hardware import device_of
+from .run import Mode, run
+
+# A dead process ends the job at once. This only has to outlast the slowest share of a test set.
+PATIENCE = timedelta(hours=6)
+
+
+@contextmanager
+def process_group(cfg: CfgNode, url: str, rank: int, world: int, local_rank: int) -> Iterator[None]:
+    """Join the job's other processes, with one GPU each if there are any."""
+    on_gpu = device_of(cfg).type == "cuda"
+    if on_gpu and world > 1:
+        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    if world > 1:
+        dist.init_process_group("nccl" if on_gpu else "gloo", url, PATIENCE, world, rank)
+    yield
+    if world > 1:
+        dist.destroy_process_group()
+
+
+def _exit_with_parent() -> None:
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _process(
+    local_rank: int, config: tuple, mode: Mode, url: str, first: int, world: int, threads: int
+) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    torch.set_num_threads(threads)
+    with plain_errors():
+        cfg = load_config(*config)  # read again, since that is what loads the plug-ins
+        with process_group(cfg, url, first + local_rank, world, local_rank):
+            run(cfg, mode)
+
+
+def launch(
+    config: tuple[str, Sequence[str], Path | None],
+    mode: Mode,
+    processes: int = 1,
+    machines: int = 1,
+    machine_rank: int = 0,
+    url: str = "auto",
+) -> None:
+    """Run `processes` on this machine. `config` holds the arguments of `load_config`."""
+    cfg = load_config(*config)
+    if processes * machines == 1:
+        run(cfg, mode)
+        return
+    if processes < 1 or (device_of(cfg).type == "cuda" and processes > torch.cuda.device_count()):
+        raise InputError(f"--num-gpus is {processes}, and this machine has {torch.cuda.device_count()}")
+    if machines > 1 and url == "auto":
+        raise InputError("several machines need --dist-url tcp://FIRST_MACHINE:PORT")
+    threads = max(torch.get_num_threads() // processes, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        url = f"file://{folder}/meet" if url == "auto" else url
+        try:
+            mp.spawn(
+                _process,
+                (config, mode, url, machine_rank * processes, machines * processes, threads),
+                processes,
+            )
+        except (mp.ProcessExitedException, mp.ProcessRaisedException) as error:
+            sys.exit(f"error: the job has ended because {error}")

@@ -1,0 +1,30 @@
+"""The optimizer, and the learning rate as a function of the update alone."""
+
+import math
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from torch import nn
+
+
+def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+    """Two groups, weights and biases. "factor" is a group's share of the learning rate."""
+    groups: list[dict[str, Any]] = [
+        {"params": [], "factor": 1.0, "weight_decay": solver.WEIGHT_DECAY},
+        {"params": [], "factor": solver.BIAS_LR_FACTOR, "weight_decay": solver.WEIGHT_DECAY_BIAS},
+    ]
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            groups[name.endswith("bias")]["params"].append(parameter)
+    if solver.OPTIMIZER == "AdamW":
+        return torch.optim.AdamW(groups, solver.BASE_LR, fused=True)
+    return torch.optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)
+
+
+def learning_rate(solver: CfgNode, update: int) -> float:
+    warmed = min(update / solver.WARMUP_ITERS, 1) if solver.WARMUP_ITERS else 1
+    rate = solver.BASE_LR * (solver.WARMUP_FACTOR * (1 - warmed) + warmed)
+    if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
+        return rate * (1 + math.cos(math.pi * update / solver.MAX_ITER)) / 2
+    return rate * solver.GAMMA ** sum(update >= step for step in solver.STEPS)

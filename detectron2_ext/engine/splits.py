@@ -1,0 +1,102 @@
+"""The datasets of a run: read, checked, and paired with their proposals before any work starts."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from ..data.checks import check_proposals, check_tags
+from ..data.dataset import Dataset
+from ..data.images import inspect_images
+from ..data.load import load_dataset
+from ..data.loader import Item
+from ..errors import InputError, some
+from ..proposals.source import get_proposals, search_missing
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Split:
+    dataset: Dataset
+    proposals: Sequence[np.ndarray]
+
+    def items(self) -> list[Item]:
+        return [(record, self.proposals, row) for row, record in enumerate(self.dataset.records)]
+
+
+def read_datasets(cfg: CfgNode, use: str) -> list[tuple[Dataset, str]]:
+    """DATASETS.TRAIN or DATASETS.TEST, each with its proposal file or "". Training's have no boxes."""
+    specs, files = cfg.DATASETS[use], cfg.DATASETS[f"PROPOSAL_FILES_{use}"]
+    if not specs and use == "TRAIN":
+        raise InputError("DATASETS.TRAIN names no dataset")
+    if files and len(files) != len(specs):
+        raise InputError(f"DATASETS.PROPOSAL_FILES_{use} must name one file for each of DATASETS.{use}")
+    datasets = [load_dataset(str(s), boxes=use == "TEST").first(cfg.DATASETS[f"{use}_IMAGES"]) for s in specs]
+    return list(zip(datasets, files or [""] * len(specs), strict=True))
+
+
+def set_classes(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
+    """Write the training data's classes into the config."""
+    ids = {name: i for d in datasets for name, i in zip(d.classes, d.category_ids, strict=True)}
+    names = datasets[0].classes if len(datasets) == 1 else tuple(sorted(ids))
+    cfg.DATASETS.CLASSES = names
+    unique = len(set(ids.values())) == len(ids)
+    cfg.DATASETS.CATEGORY_IDS = tuple(ids[name] if unique else i for i, name in enumerate(names, 1))
+
+
+def inspected(dataset: Dataset) -> Dataset:
+    """The dataset with its images opened and measured, each process taking a share."""
+    rank, world = comm.get_rank(), comm.get_world_size()
+    shares = comm.all_gather(inspect_images(dataset.records[rank::world]))
+    return replace(dataset, records=tuple(shares[i % world][i // world] for i in range(len(dataset.records))))
+
+
+def check_for_training(dataset: Dataset) -> None:
+    warnings = check_tags(dataset)
+    if unknown := [record.name for record in dataset.records if record.tags is None]:
+        warnings.append(f"{len(unknown)} images have no annotation and are left out: {some(unknown)}")
+    for warning in warnings:
+        logger.warning(f"{dataset.name}: {warning}")
+
+
+def check_for_testing(dataset: Dataset, classes: Sequence[str]) -> None:
+    if dataset.truth and not set(classes) & set(dataset.classes):
+        raise InputError(
+            f"{dataset.name} has none of the model's classes: it has {some(dataset.classes)}, "
+            f"and the model has {some(classes)}"
+        )
+
+
+def with_proposals(dataset: Dataset, file: str = "") -> Split:
+    """Missing proposals are made here, each process searching a share."""
+    if not file:
+        search_missing(dataset.records, (comm.get_rank(), comm.get_world_size()))
+        comm.synchronize()
+    proposals = get_proposals(dataset.records, file)
+    for warning in check_proposals(dataset.records, proposals):
+        logger.warning(f"{dataset.name}: {warning}")
+    return Split(dataset, proposals)
+
+
+def training_items(splits: Sequence[Split], classes: Sequence[str]) -> list[Item]:
+    """The images that can teach, tagged with the model's classes, in an order that no file format changes."""
+    index = {name: i for i, name in enumerate(classes)}
+    items = [
+        (replace(record, tags=tuple(index[split.dataset.classes[tag]] for tag in record.tags)), boxes, row)
+        for split in splits
+        for record, boxes, row in split.items()
+        if record.tags is not None and len(boxes[row])
+    ]
+    if not items:
+        raise InputError(f"no image of {some(split.dataset.name for split in splits)} has proposals")
+    return sorted(items, key=lambda item: (item[0].digest, item[0].tags))
+
+
+def fingerprint(items: Sequence[Item]) -> str:
+    """Changes when a training image or its tags do."""
+    return hashlib.sha256(repr([(record.digest, record.tags) for record, _, _ in items]).encode()).hexdigest()

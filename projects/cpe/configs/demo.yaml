@@ -1,0 +1,23 @@
+# The paper's method on a network small enough to train from scratch. `make demo` gives it its data.
+MODEL:
+  BACKBONE: {WEIGHTS: "", FREEZE_AT: 0}
+  VGG: {DEPTHS: [1, 1, 1], WIDTHS: [16, 32, 32]}
+  ROI_BOX_HEAD: {POOLER_RESOLUTION: 5, FC_DIM: 128}
+  PRECISION: fp32
+INPUT:
+  SIDES_TRAIN: [112, 128, 144]
+  SIDES_TEST: [128]
+DATALOADER: {NUM_WORKERS: 0}
+WSOD:
+  PLUGINS: [CPE]
+  CPE: {HIDDEN: 16}
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 2
+  BASE_LR: 0.001
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 50
+  MAX_ITER: 800
+LOG_PERIOD: 100
+VIS_PERIOD: 100
+OUTPUT_DIR: output/demo/run

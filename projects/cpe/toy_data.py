@@ -1,0 +1,67 @@
+"""Generated pictures that pose the paper's problem: a small, telling head on a larger, plainer body."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+SIZE = (128, 96)
+SCALE = 3  # drawn larger and then shrunk, for smooth edges
+# name: the head's colour, the body's faint tint
+CLASSES = {
+    "redcap": ((235, 40, 40), (205, 170, 150)),
+    "bluebill": ((30, 70, 245), (160, 175, 205)),
+    "goldcrest": ((255, 225, 0), (190, 200, 150)),
+}
+
+
+def _draw_creature(pen: ImageDraw.ImageDraw, name: str, box: np.ndarray, rng: np.random.Generator) -> None:
+    x1, y1, x2, y2 = box * SCALE
+    head_colour, tint = CLASSES[name]
+    body_colour = tuple(np.add(tint, rng.integers(-20, 21) + rng.integers(-6, 7, 3)).tolist())
+    pen.rounded_rectangle((x1, y1, x2, y2), 0.4 * min(x2 - x1, y2 - y1), body_colour)
+    side = 0.45 * min(x2 - x1, y2 - y1)
+    x, y = rng.choice([x1, x2 - side]), rng.choice([y1, y2 - side])
+    pen.ellipse((x, y, x + side, y + side), head_colour)
+    pen.ellipse((x + 0.35 * side, y + 0.35 * side, x + 0.65 * side, y + 0.65 * side), "black")
+
+
+def make_picture(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str, np.ndarray]]]:
+    """A picture of up to two creatures on a mottled ground, with their names and boxes."""
+    ground = rng.integers(40, 90, 3) + rng.integers(-25, 26, (5, 6, 1)) + rng.integers(-8, 9, (5, 6, 3))
+    picture = Image.fromarray(ground.astype(np.uint8)).resize((SIZE[0] * SCALE, SIZE[1] * SCALE))
+    pen = ImageDraw.Draw(picture)
+    for _ in range(4):  # stones
+        x, y, w, h = rng.uniform((0, 0, 8, 8), (*SIZE, 25, 25)) * SCALE
+        pen.ellipse((x - w / 2, y - h / 2, x + w / 2, y + h / 2), tuple(rng.integers(60, 110, 3).tolist()))
+    objects: list[tuple[str, np.ndarray]] = []
+    for name in rng.permutation(list(CLASSES))[: rng.choice(3, p=(0.1, 0.4, 0.5))].tolist():
+        for _ in range(20):
+            size = rng.integers(28, 56, 2)
+            corner = rng.integers(2, np.subtract(SIZE, size) - 1)
+            box = np.concatenate([corner, corner + size])
+            if all((box[:2] > old[2:] + 3).any() or (box[2:] + 3 < old[:2]).any() for _, old in objects):
+                _draw_creature(pen, name, box, rng)
+                objects.append((name, box))
+                break
+    return picture.reduce(SCALE), objects
+
+
+def write_split(folder: Path, split: str, count: int, seed: int) -> Path:
+    """Write `count` pictures in the VOC layout, and return the split's file."""
+    rng = np.random.default_rng(seed)
+    for part in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    ids = [f"{split}_{i:04d}" for i in range(count)]
+    for image_id in ids:
+        picture, objects = make_picture(rng)
+        picture.save(folder / "JPEGImages" / f"{image_id}.jpg", quality=95)
+        rows = "".join(
+            f"<object><name>{name}</name><bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
+            f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
+            for name, (x1, y1, x2, y2) in objects
+        )
+        (folder / "Annotations" / f"{image_id}.xml").write_text(f"<annotation>{rows}</annotation>\n")
+    path = folder / "ImageSets" / "Main" / f"{split}.txt"
+    path.write_text("\n".join(ids) + "\n")
+    return path
