@@ -13,3 +13,28 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["CPE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory, private_cache):
+    """A small generated VOC folder's split files, by name."""
+    from cpe_wsod.toy_data import write_split
+
+    folder = tmp_path_factory.mktemp("toy")
+    return {"train": write_split(folder, "train", 12, seed=0), "val": write_split(folder, "val", 5, seed=1)}
+
+
+@pytest.fixture
+def options(toy, tmp_path):
+    """KEY VALUE options that shrink any config to a few quick updates on the toy data."""
+    from tests.runs import TINY
+
+    return [
+        *TINY,
+        "DATASETS.TRAIN",
+        str(toy["train"]),
+        "DATASETS.TEST",
+        str(toy["val"]),
+        "OUTPUT_DIR",
+        str(tmp_path / "run"),
+    ]

@@ -27,14 +27,15 @@ def rescaled(contrast: Tensor, over: Rescale) -> Tensor:
 class Fusion(nn.Module):
     """Merge the contrast into one stream (Eq. 2). The linear layer starts as the identity."""
 
-    def __init__(self, classes: int, merge: Merge):
+    def __init__(self, classes: int, merge: Merge, gain: float):
         super().__init__()
-        self.merge = merge
+        self.merge, self.gain = merge, gain
         self.weight = nn.Parameter(torch.eye(classes).repeat(1, 2 if merge == "concat" else 1))
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, logits: Tensor, contrast: Tensor) -> Tensor:
         """[N, C] and [N, C] -> [N, C]."""
+        contrast = self.gain * contrast
         if self.merge == "product":
             return logits * contrast + F.linear(logits, self.weight, self.bias)
         if self.merge == "sum":
@@ -57,10 +58,12 @@ class CPE(ScorePlugin):
         cell: Cell = "lstm",
         hidden: int = 32,
         shared: bool = False,
+        start_alike: bool = True,
         attention: bool = True,
         query: Query = "last",
         rescale: Rescale = "proposals",
         merge: Merge = "product",
+        gain: float = 1.0,
         decoder: Literal["two_stream", "sigmoid", "none"] = "two_stream",
         loss_weight: float = 1.0,
     ):
@@ -71,8 +74,12 @@ class CPE(ScorePlugin):
         self.rescale, self.decoder_kind, self.loss_weight = rescale, decoder, loss_weight
         count = len(directions)
         self.encoders = Encoders(count, pool_size, hidden, cell, shared, query if attention else None)
-        self.semantics = Linears(2 * count, hidden, sizes.classes)
-        self.fusions = nn.ModuleList(Fusion(sizes.classes, merge) for _ in range(2))
+        self.semantics = nn.ModuleList(Linears(count, hidden, sizes.classes) for _ in range(2))
+        if start_alike:  # or else the contrast starts as the gap between two random networks
+            for pair in (self.encoders.recurrences, self.encoders.attentions, self.semantics):
+                for second in pair[1:]:
+                    second.load_state_dict(pair[0].state_dict())
+        self.fusions = nn.ModuleList(Fusion(sizes.classes, merge, gain) for _ in range(2))
         if decoder != "none":
             self.decoders = Linears(2 * count, hidden, sizes.classes * (2 if decoder == "two_stream" else 1))
         shares = [alpha if direction in ("R2L", "L2R") else 1 - alpha for direction in directions]
@@ -84,7 +91,7 @@ class CPE(ScorePlugin):
 
     def contrast(self, codes: Tensor) -> Tensor:
         """[D, C, N] how far each extension moves a proposal's class scores."""
-        box, extended = self.semantics(codes).sigmoid().chunk(2)
+        box, extended = (layer(x).sigmoid() for layer, x in zip(self.semantics, codes.chunk(2), strict=True))
         return rescaled((box - extended).abs(), self.rescale)
 
     def decoder_loss(self, codes: Tensor, labels: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class MIL(Head):
         stages: int = 3,
         first_stage_weight: float = 3.0,
         image_loss_weight: float = 1.0,
+        few_classes: int = 9,
         regression_branch: bool = False,
         regress_stages: bool = False,
     ):
@@ -27,7 +28,11 @@ class MIL(Head):
         if not sizes.features:
             raise ValueError("the MIL head needs proposal features: set MODEL.ROI_BOX_HEAD.NUM_FC above 0")
         self.image_loss_weight = image_loss_weight
+        # Among few classes and no background, one class ends up standing for the background.
+        self.background = sizes.classes <= few_classes
         self.streams = small_linear(sizes.features, 2 * sizes.classes)
+        if self.background:  # each class starts at about 1 in 20, as it does on VOC
+            nn.init.constant_(self.streams.bias[: sizes.classes], -3.0)
         self.plugins = nn.ModuleList(plugins)
         stages += regression_branch
         regressing = stages if regress_stages else int(regression_branch)
@@ -46,10 +51,11 @@ class MIL(Head):
         for plugin in self.plugins:
             logits, more = plugin(bag, logits)
             losses |= more
-        scores = two_stream_scores(logits.detach())
+        scores = two_stream_scores(logits.detach(), self.background)
         if bag.labels is None:
             return Output(scores)
 
         output = self.refinement(bag, bag.features, scores) if self.refinement else Output(scores)
-        output.losses |= losses | {"loss_image": self.image_loss_weight * image_loss(logits, bag.labels)}
+        losses["loss_image"] = self.image_loss_weight * image_loss(logits, bag.labels, self.background)
+        output.losses |= losses
         return output

@@ -18,6 +18,9 @@ class BoxHead(nn.Module):
         self.pooler = ROIPooler(self.size, (1 / self.stride,), node.POOLER_SAMPLING_RATIO, kind)
         inputs = [shape.channels * self.size**2] + [node.FC_DIM] * node.NUM_FC
         self.fcs = nn.ModuleList(nn.Linear(width, node.FC_DIM) for width in inputs[:-1])
+        if not cfg.MODEL.BACKBONE.WEIGHTS:
+            for fc in self.fcs:
+                nn.init.kaiming_uniform_(fc.weight, nonlinearity="relu")
         self.width = node.FC_DIM if self.fcs else 0
 
     def pool(self, feature_map: Tensor, boxes: Tensor) -> Tensor:

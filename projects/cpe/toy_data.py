@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-SIZE = (128, 96)
+SIZE = (160, 120)
 SCALE = 3  # drawn larger and then shrunk, for smooth edges
 # name: the head's colour, the body's faint tint
 CLASSES = {
-    "redcap": ((235, 40, 40), (205, 170, 150)),
-    "bluebill": ((30, 70, 245), (160, 175, 205)),
-    "goldcrest": ((255, 225, 0), (190, 200, 150)),
+    "redcap": ((235, 40, 40), (220, 150, 140)),
+    "bluebill": ((30, 70, 245), (140, 165, 225)),
+    "goldcrest": ((255, 225, 0), (170, 205, 125)),
 }
 
 
@@ -27,7 +27,7 @@ def _draw_creature(pen: ImageDraw.ImageDraw, name: str, box: np.ndarray, rng: np
 
 
 def make_picture(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str, np.ndarray]]]:
-    """A picture of up to two creatures on a mottled ground, with their names and boxes."""
+    """A picture of up to one creature of each kind on a mottled ground, with their names and boxes."""
     ground = rng.integers(40, 90, 3) + rng.integers(-25, 26, (5, 6, 1)) + rng.integers(-8, 9, (5, 6, 3))
     picture = Image.fromarray(ground.astype(np.uint8)).resize((SIZE[0] * SCALE, SIZE[1] * SCALE))
     pen = ImageDraw.Draw(picture)
@@ -35,12 +35,12 @@ def make_picture(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str,
         x, y, w, h = rng.uniform((0, 0, 8, 8), (*SIZE, 25, 25)) * SCALE
         pen.ellipse((x - w / 2, y - h / 2, x + w / 2, y + h / 2), tuple(rng.integers(60, 110, 3).tolist()))
     objects: list[tuple[str, np.ndarray]] = []
-    for name in rng.permutation(list(CLASSES))[: rng.choice(3, p=(0.1, 0.4, 0.5))].tolist():
+    for name in [name for name in CLASSES if rng.random() < 0.45]:
         for _ in range(20):
             size = rng.integers(28, 56, 2)
-            corner = rng.integers(2, np.subtract(SIZE, size) - 1)
+            corner = rng.integers(5, np.subtract(SIZE, size) - 4)
             box = np.concatenate([corner, corner + size])
-            if all((box[:2] > old[2:] + 3).any() or (box[2:] + 3 < old[:2]).any() for _, old in objects):
+            if all((box[:2] > old[2:] + 10).any() or (box[2:] + 10 < old[:2]).any() for _, old in objects):
                 _draw_creature(pen, name, box, rng)
                 objects.append((name, box))
                 break

@@ -1,0 +1,57 @@
+"""Train CPE on generated pictures, score it on unseen ones, and draw what it finds. Nothing is downloaded."""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+from detectron2_ext.data.images import read_image
+from detectron2_ext.data.load import load_dataset
+from detectron2_ext.drawing import draw_boxes
+from detectron2_ext.evaluation.results_file import load_results
+
+from . import CONFIGS
+from .toy_data import write_split
+
+COLUMNS, ROWS = 4, 3
+
+
+def draw(split: Path, detections: Path, output: Path) -> None:
+    dataset = load_dataset(str(split))
+    results = load_results(detections, dataset)
+    pictures = []
+    for record, found in zip(dataset.records[: COLUMNS * ROWS], results.detections, strict=False):
+        found = found[found.scores > 0.3]
+        image = read_image(record.path)
+        pictures.append(draw_boxes(image, found.boxes, found.classes, results.classes, found.scores, 320))
+    width, height = (side + 4 for side in pictures[0].size)
+    sheet = Image.new("RGB", (COLUMNS * width - 4, ROWS * height - 4), "white")
+    for i, picture in enumerate(pictures):
+        sheet.paste(picture, (i % COLUMNS * width, i // COLUMNS * height))
+    sheet.save(output)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("output/demo"), help="replaced on each run")
+    parser.add_argument(
+        "options", nargs=argparse.REMAINDER, metavar="KEY VALUE", help="config keys to change"
+    )
+    args = parser.parse_args()
+    data, run = args.output / "data", args.output / "run"
+    train, unseen = write_split(data, "train", 300, seed=0), write_split(data, "unseen", 100, seed=1)
+    command = [sys.executable, CONFIGS.parent / "train_net.py", "--config-file", "demo.yaml", "--overwrite"]
+    command += ["DATASETS.TRAIN", train, "DATASETS.TEST", unseen, "OUTPUT_DIR", run, *args.options]
+    if status := subprocess.call(list(map(str, command))):
+        sys.exit(status)
+    scores = json.loads((run / "eval/unseen/scores.json").read_text())
+    draw(unseen, run / "eval/unseen/detections.json", args.output / "detections.png")
+    print(f"\nOn 100 unseen pictures: mAP {scores['mAP']:.1f}, CorLoc {scores['CorLoc']:.1f}")
+    print(f"Detections are drawn in {args.output / 'detections.png'}")
+
+
+if __name__ == "__main__":
+    main()
