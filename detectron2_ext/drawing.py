@@ -22,9 +22,9 @@ def font(size: int) -> ImageFont.FreeTypeFont:
 def draw_boxes(
     image: np.ndarray,
     boxes: np.ndarray,
-    classes: Sequence[int],
+    classes: np.ndarray,
     names: Sequence[str],
-    scores: Sequence[float],
+    scores: np.ndarray,
     longest_side: int = 0,
 ) -> Image.Image:
     """RGB `image` [H, W, 3] with `boxes` [D, 4], the first on top. `longest_side` resizes the picture."""

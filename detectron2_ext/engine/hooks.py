@@ -94,9 +94,9 @@ class DrawPseudoBoxes(HookBase):
         picture = draw_boxes(
             read_image(sample["file_name"]),
             boxes.numpy(),
-            classes.tolist(),
+            classes.numpy(),
             model.classes,
-            scores.tolist(),
+            scores.numpy(),
             640,
         )
         self.trainer.storage.put_image("pseudo boxes", np.array(picture).transpose(2, 0, 1))

@@ -40,7 +40,7 @@ class DilatedVGG(MapBackbone):
     def load_pretrained(self, path: str, fcs: nn.ModuleList) -> None:
         tensors = read_tensors(path)
         load_exactly(self, {name: t for name, t in tensors.items() if name.startswith("features.")}, path)
-        found = {}
+        found: dict[str, Tensor] = {}
         for name, index in FC_NAMES.items():
             if f"{name}.weight" in tensors and index < len(fcs):
                 weight = tensors[f"{name}.weight"].flatten(1)

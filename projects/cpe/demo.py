@@ -24,7 +24,7 @@ def draw(split: Path, detections: Path, output: Path) -> None:
     results = load_results(detections, dataset)
     pictures = []
     for record, found in zip(dataset.records[: COLUMNS * ROWS], results.detections, strict=False):
-        found = found[found.scores > 0.3]
+        found = found[found.scores > 0.5]
         image = read_image(record.path)
         pictures.append(draw_boxes(image, found.boxes, found.classes, results.classes, found.scores, 320))
     width, height = (side + 4 for side in pictures[0].size)
