@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..dcpe import Direction, Encoders, Query, sequences
+from ..dcpe import ENDS_IN, Direction, Encoders, Query, sequences
+from ..geometry import SIDES, strips
 from ..losses import image_loss
 from ..parts import Bag, Losses, ScorePlugin, Sizes, register
 from ..recurrence import Cell, Linears
@@ -70,6 +71,7 @@ class CPE(ScorePlugin):
         super().__init__()
         if not directions or t <= 0 or not 0 <= alpha <= 1:
             raise ValueError("CPE needs at least one direction, T above 0 and ALPHA from 0 to 1")
+        self.directions, self.t = directions, t
         self.reading = (directions, t, pool_size, strip_size, mask_empty)
         self.rescale, self.decoder_kind, self.loss_weight = rescale, decoder, loss_weight
         count = len(directions)
@@ -108,3 +110,12 @@ class CPE(ScorePlugin):
         if bag.labels is None or self.decoder_kind == "none":
             return logits, {}
         return logits, {"loss_cpe": self.loss_weight * self.decoder_loss(codes, bag.labels)}
+
+    def strips(self, bag: Bag) -> Tensor:
+        return strips(bag.boxes, bag.image_size, self.t)
+
+    def explain(self, bag: Bag) -> Tensor:
+        """[4, N, C] the contrast on each of geometry.SIDES; NaN where a direction is not used."""
+        contrast = self.contrast(self.encode(bag)).transpose(1, 2)
+        found = {ENDS_IN[direction]: x for direction, x in zip(self.directions, contrast, strict=True)}
+        return torch.stack([found.get(side, contrast[0] * torch.nan) for side in SIDES])

@@ -1,6 +1,7 @@
 """The `cpe` command. Only the chosen command's module is imported, so help is instant."""
 
 import argparse
+import io
 import sys
 from importlib import import_module
 
@@ -8,7 +9,12 @@ from detectron2_ext.errors import plain_errors
 
 COMMANDS = {
     "check": "report what would spoil a run on a dataset",
+    "fit": "train a detector on tagged images, with no config",
+    "predict": "detect objects in images, and draw them",
+    "report": "tabulate runs, and write each one's HTML page",
+    "export": "write pseudo boxes as COCO, VOC or YOLO",
     "train": "train or evaluate from a config file",
+    "submit": "send training to a SLURM cluster",
     "proposals": "make or import box proposals",
     "score": "score saved detections",
 }
@@ -25,6 +31,8 @@ def main(argv: list[str] | None = None) -> None:
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may not fit the terminal's encoding
     with plain_errors():
         args.run(args)
 
