@@ -33,6 +33,7 @@ class Bag:
     stride: int
     image_size: tuple[int, int]  # height, width
     labels: Tensor | None = None  # [C] 0 or 1; None at test time
+    saliency: Tensor | None = None  # [H, W] with mean 1: where the backbone looks, if it can tell
 
     @cached_property
     def tags(self) -> Tensor:

@@ -25,6 +25,7 @@ def merge_on_grid(boxes: Tensor, stride: int) -> np.ndarray:
 class Mapper:
     """Makes a sample: a dict of "file_name", "views", their "images", "proposals" [N, 4] in original
     pixels and, for training, "tags" [T]. A training sample has one random view, a test sample all of them.
+    Where the model has a view's feature map in its cache, the map stands in for the image.
     """
 
     def __init__(self, cfg: CfgNode, model: "WeakDetector", training: bool):
@@ -33,6 +34,7 @@ class Mapper:
             model.stride,
             max(model.backbone.size_divisibility, 1),
         )
+        self.cache = model.cache
         self.threads, self.pin = cfg.DATALOADER.NUM_WORKERS, model.device.type == "cuda"
         sides = cfg.INPUT.SIDES_TRAIN if training else cfg.INPUT.SIDES_TEST
         flips = cfg.INPUT.RANDOM_FLIP == "horizontal" if training else cfg.TEST.AUG.FLIP
@@ -51,9 +53,11 @@ class Mapper:
             views = [views[draw % len(views)]]
         boxes = torch.tensor(proposals[: self.limit], dtype=torch.float32)
         boxes = boxes[merge_on_grid(views[-1].from_original(boxes), self.stride)]  # the finest view's grid
-        image = Image.fromarray(read_image(record.path) if pixels is None else pixels)
-        sample = {"file_name": record.path, "views": views, "proposals": boxes}
-        sample["images"] = [view.image(image) for view in views]
+        images = [self.cache.read(record, view) if self.cache and pixels is None else None for view in views]
+        if any(image is None for image in images):
+            original = Image.fromarray(read_image(record.path) if pixels is None else pixels)
+            images = [view.image(original) for view in views]
+        sample = {"file_name": record.path, "views": views, "images": images, "proposals": boxes}
         if self.training:
             sample["tags"] = torch.tensor(record.tags, dtype=torch.int64)
         return sample

@@ -20,6 +20,7 @@ from ..modeling import WeakDetector, build_model
 from ..modeling.pretrained import fetch_weights
 from . import checkpoints, run_folder, splits
 from .hooks import DrawPseudoBoxes, ReadLosses
+from .maps import cache_maps
 from .testing import Scores, test
 from .trainer import Trainer, check_processes
 
@@ -109,6 +110,9 @@ def run(cfg: CfgNode, mode: Mode, should_stop: Callable[[], bool] = lambda: Fals
     pairs = sorted(enumerate(job.train + job.test), key=lambda pair: not pair[1][1])
     ready = [split for _, split in sorted((i, splits.with_proposals(*pair)) for i, pair in pairs)]
     train, tests = ready[: len(job.train)], ready[len(job.train) :]
+    cache_maps(
+        cfg, job.model, *([r for split in use for r in split.dataset.records] for use in (train, tests))
+    )
     if not mode.eval_only:
         _train(cfg, job, train, tests, should_stop)
     weights = Path(cfg.MODEL.WEIGHTS)

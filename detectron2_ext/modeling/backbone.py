@@ -10,6 +10,9 @@ from ..errors import InputError, some
 class MapBackbone(Backbone):
     """Gives one feature map, named "map"."""
 
+    has_saliency = False  # True when the map has one more channel, for Bag.saliency
+    pixel_statistics: tuple[list[float], ...] = ()  # its own mean and deviation, in place of the config's
+
     def __init__(self) -> None:
         super().__init__()
         self.channels = self.stride = 0

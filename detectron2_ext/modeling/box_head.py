@@ -9,25 +9,36 @@ from torch import Tensor, nn
 from .pool_cpu import roi_pool_cpu
 
 
+class Dense(nn.Linear):
+    """A linear layer and a ReLU, in the precision of its input."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype)).relu_()
+
+
 class BoxHead(nn.Module):
     def __init__(self, cfg: CfgNode, shape: ShapeSpec):
         super().__init__()
         node = cfg.MODEL.ROI_BOX_HEAD
         self.size, self.stride, self.auto = node.POOLER_RESOLUTION, shape.stride, node.POOLER_TYPE == "auto"
         kind = "ROIPool" if self.auto else node.POOLER_TYPE
-        self.pooler = ROIPooler(self.size, (1 / self.stride,), node.POOLER_SAMPLING_RATIO, kind)
+        # It gets boxes in cells, since it refuses a stride that is no power of 2.
+        self.pooler = ROIPooler(self.size, (1.0,), node.POOLER_SAMPLING_RATIO, kind)
         inputs = [shape.channels * self.size**2] + [node.FC_DIM] * node.NUM_FC
-        self.fcs = nn.ModuleList(nn.Linear(width, node.FC_DIM) for width in inputs[:-1])
+        fcs = [Dense(width, node.FC_DIM) for width in inputs[:-1]]
         if not cfg.MODEL.BACKBONE.WEIGHTS:
-            for fc in self.fcs:
+            for fc in fcs:
                 nn.init.kaiming_uniform_(fc.weight, nonlinearity="relu")
-        self.width = node.FC_DIM if self.fcs else 0
+        self.fcs = nn.ModuleList(fcs)
+        self.width = node.FC_DIM if fcs else 0
 
     def pool(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
         """[K, H, W] and [N, 4] -> [N, size, size, K]."""
         if self.auto and feature_map.is_cpu:
             return roi_pool_cpu(feature_map, boxes, self.stride, self.size)
-        pooled = self.pooler([feature_map[None].float()], [Boxes(boxes)])  # its kernels have no bf16
+        pooled = self.pooler(
+            [feature_map[None].float()], [Boxes(boxes * (1 / self.stride))]
+        )  # it has no bf16
         return pooled.to(feature_map.dtype).permute(0, 2, 3, 1)
 
     def forward(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
@@ -36,5 +47,5 @@ class BoxHead(nn.Module):
             return boxes[:, :0]
         x = self.pool(feature_map, boxes).flatten(1)
         for fc in self.fcs:
-            x = nn.functional.linear(x, fc.weight.to(x.dtype), fc.bias.to(x.dtype)).relu_()
+            x = fc(x)
         return x.float()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from cpe_core.assignment import Seeds
 from cpe_core.parts import Bag, Losses, Output, Sizes
 
+from ..data.map_cache import MapCache
 from ..data.views import View
 from .assembly import build_head
 from .box_head import BoxHead
@@ -31,9 +32,12 @@ class WeakDetector(nn.Module):
         self.classes: tuple[str, ...] = cfg.DATASETS.CLASSES
         self.category_ids: tuple[int, ...] = cfg.DATASETS.CATEGORY_IDS
         self.dtype = dtype_of(cfg)
-        self.pixel_mean = nn.Buffer(torch.tensor(cfg.MODEL.PIXEL_MEAN), persistent=False)
-        self.pixel_std = nn.Buffer(torch.tensor(cfg.MODEL.PIXEL_STD), persistent=False)
         self.backbone = build_backbone(cfg).to(memory_format=torch.channels_last)
+        self.frozen = not any(parameter.requires_grad for parameter in self.backbone.parameters())
+        self.cache: MapCache | None = None  # see engine.maps
+        mean, std = self.backbone.pixel_statistics or (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
+        self.pixel_mean = nn.Buffer(torch.tensor(mean), persistent=False)
+        self.pixel_std = nn.Buffer(torch.tensor(std), persistent=False)
         (shape,) = self.backbone.output_shape().values()
         self.stride: int = shape.stride
         self.box_head = BoxHead(cfg, shape)
@@ -50,18 +54,29 @@ class WeakDetector(nn.Module):
         return tensor.to(self.device, non_blocking=True)
 
     def feature_map(self, image: Tensor) -> Tensor:
-        """uint8 [H, W, 3] -> [K, H / stride, W / stride], with channels innermost in memory."""
+        """uint8 [H, W, 3] -> [K, H / stride, W / stride], with channels innermost in memory.
+
+        A frozen backbone's map has 16 bits, as in the cache, so that the cache changes no result.
+        """
         pixels = ((self.put(image) - self.pixel_mean) / self.pixel_std)[None].permute(0, 3, 1, 2)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             (maps,) = self.backbone(pixels).values()
-        return maps[0].to(self.dtype)
+        return maps[0].to(torch.float16 if self.frozen and self.dtype == torch.float32 else self.dtype)
 
     def bag(self, sample: Sample, index: int = 0) -> Bag:
         """One view of a sample, as the head sees it."""
         view: View = sample["views"][index]
-        feature_map = self.feature_map(sample["images"][index])
+        source = sample["images"][index]
+        feature_map = self.put(source if source.is_floating_point() else self.feature_map(source)).to(
+            self.dtype
+        )
+        saliency = None
+        if self.backbone.has_saliency:
+            feature_map, saliency = feature_map[:-1], feature_map[-1].float()
         boxes = view.from_original(self.put(sample["proposals"]))
-        bag = Bag(boxes, self.box_head(feature_map, boxes), feature_map, self.stride, view.size)
+        bag = Bag(
+            boxes, self.box_head(feature_map, boxes), feature_map, self.stride, view.size, None, saliency
+        )
         if "tags" in sample:
             bag.tags = self.put(sample["tags"])  # working them out from the labels would wait for the GPU
             bag.labels = boxes.new_zeros(len(self.classes)).index_fill_(0, bag.tags, 1.0)
