@@ -1,5 +1,6 @@
 """Detections in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,11 @@ class Detections:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Detections"]) -> "Detections":
+        columns = zip(*((part.boxes, part.scores, part.classes) for part in parts), strict=True)
+        return Detections(*map(np.concatenate, columns))
 
 
 @dataclass(frozen=True)

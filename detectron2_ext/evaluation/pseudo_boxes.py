@@ -1,0 +1,32 @@
+"""Choosing the detections that stand in for true boxes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.matching import class_map
+from detectron2_ext.evaluation.thresholds import confident, fit_thresholds
+
+
+def pseudo_boxes(
+    dataset: Dataset, results: Results, thresholds: Mapping[str, float] | None = None
+) -> Results:
+    """Each image's pseudo boxes, best first: the best box of each tag, and the confident boxes of its tags.
+
+    An image whose tags are unknown gets its confident boxes. Without `thresholds`, the dataset's own tags
+    give them. No true box is read.
+    """
+    thresholds = thresholds or fit_thresholds([(dataset, results)])
+    labels = class_map(dataset, results)
+    chosen = []
+    for row, record in enumerate(dataset.records):
+        found = Detections.joined([results.detections[row], *(results.spare or [])[row : row + 1]])
+        found = found[np.argsort(-found.scores, kind="stable")]
+        keep = confident(found, results.classes, thresholds)
+        if record.tags is not None:
+            keep[np.unique(found.classes, return_index=True)[1]] = True
+            keep &= np.isin(labels[found.classes], record.tags)
+        chosen.append(found[keep])
+    return Results(results.classes, results.category_ids, chosen)

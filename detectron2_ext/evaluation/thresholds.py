@@ -1,0 +1,112 @@
+"""The score from which a run's boxes count as confident, found from tags alone."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.parsing import naming, read_json
+from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.overlap import area, intersection
+from detectron2_ext.files import write_text
+
+FILE = "thresholds.json"
+PRIOR_IMAGES = 10  # with this many tagged images, a class's own threshold weighs as much as the shared one
+SHARE_OF_BEST = 0.5  # a box with less than this share of a best box's score is not confident
+LEAST_SCORE = 0.1  # for a run with no thresholds
+NESTED = 0.85
+
+
+class BestScores(NamedTuple):
+    """The score of one class's best box in each image."""
+
+    tagged: np.ndarray  # [T] for images with its tag; 0 where there is no box
+    untagged: np.ndarray  # [U] for images without it; those with no box are left out
+
+
+def best_scores(evaluated: Iterable[tuple[Dataset, Results]]) -> dict[str, BestScores]:
+    """For each class that both a model and its dataset know. Images with unknown tags are left out."""
+    scores: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for dataset, results in evaluated:
+        shared = set(dataset.classes) & set(results.classes)
+        for record, found in zip(dataset.records, results.detections, strict=True):
+            if record.tags is None:
+                continue
+            tags = {dataset.classes[tag] for tag in record.tags}
+            best = dict.fromkeys(tags, 0.0)
+            for label, score in zip(found.classes.tolist(), found.scores.tolist(), strict=True):
+                best[results.classes[label]] = max(score, best.get(results.classes[label], 0.0))
+            for name in best.keys() & shared:
+                scores[name][name not in tags].append(best[name])
+    return {name: BestScores(*map(np.array, scores[name])) for name in sorted(scores)}
+
+
+def ranking(best: BestScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each distinct score above 0, from the highest down, and how many tagged and untagged images reach it."""
+    levels = np.unique(np.concatenate(best))[::-1]
+    levels = levels[levels > 0]
+    tagged, untagged = (len(own) - np.searchsorted(np.sort(own), levels) for own in best)
+    return levels, tagged, untagged
+
+
+def _separate(best: BestScores) -> float:
+    """The middle of the gap that tells tagged from untagged images with the best F1.
+
+    Where untagged images are few or easy, that gap is too low for the lesser boxes of tagged ones.
+    """
+    levels, tagged, untagged = ranking(best)
+    last = int((tagged / (tagged + untagged + len(best.tagged))).argmax())
+    gap = (levels[last] + np.append(levels, 0)[last + 1]) / 2
+    return float(max(gap, SHARE_OF_BEST * np.median(best.tagged)))
+
+
+def fit_thresholds(evaluated: Sequence[tuple[Dataset, Results]]) -> dict[str, float]:
+    """A threshold for each of the model's classes, or {} when no tagged image has a box of its class."""
+    best = best_scores(evaluated)
+    usable = {name: own for name, own in best.items() if own.tagged.any()}
+    if not usable:
+        return {}
+    shared = _separate(BestScores(*map(np.concatenate, zip(*usable.values(), strict=True))))
+    thresholds = dict.fromkeys(evaluated[0][1].classes, shared)
+    for name, own in usable.items():
+        weight = len(own.tagged) / (len(own.tagged) + PRIOR_IMAGES)
+        thresholds[name] = _separate(own) ** weight * shared ** (1 - weight)
+    return thresholds
+
+
+def store_thresholds(folder: Path, evaluated: Sequence[tuple[Dataset, Results]], trained_on: bool) -> None:
+    """Fit and save them in a run's evaluation folder. Other data never replaces the training set's."""
+    if not trained_on and load_thresholds(folder, trained_on_only=True):
+        return
+    if thresholds := fit_thresholds(evaluated):
+        write_text(folder / FILE, json.dumps({"trained_on": trained_on, "classes": thresholds}, indent=1))
+
+
+def load_thresholds(folder: Path, trained_on_only: bool = False) -> dict[str, float]:
+    """What `store_thresholds` saved, or {}."""
+    if not (folder / FILE).exists():
+        return {}
+    with naming(folder / FILE):
+        saved = read_json(folder / FILE)
+        if trained_on_only and not saved["trained_on"]:
+            return {}
+        return {name: float(value) for name, value in saved["classes"].items()}
+
+
+def confident(found: Detections, classes: Sequence[str], thresholds: Mapping[str, float]) -> np.ndarray:
+    """[D] bool: the boxes that reach their class's threshold and lie in no better box of their class.
+
+    A class without a threshold needs half the score of the image's best box.
+    """
+    otherwise = max(SHARE_OF_BEST * found.scores.max(initial=0), LEAST_SCORE)
+    keep = found.scores >= np.array([thresholds.get(classes[c], otherwise) for c in found.classes])
+    rows = np.flatnonzero(keep)
+    rows = rows[np.argsort(-found.scores[rows], kind="stable")]
+    boxes, labels = found.boxes[rows], found.classes[rows]
+    inside = (intersection(boxes, boxes) >= NESTED * area(boxes)[:, None]) & (labels[:, None] == labels)
+    keep[rows] = ~np.tril(inside, -1).any(axis=1)
+    return keep
