@@ -4,10 +4,14 @@ import argparse
 from pathlib import Path
 
 
-def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+def add_job_arguments(parser: argparse.ArgumentParser, config_action: str = "store") -> None:
     """The flags that a local and a submitted job share."""
     parser.add_argument(
-        "--config-file", required=True, metavar="FILE", help="a path, or a packaged config's name"
+        "--config-file",
+        action=config_action,
+        required=True,
+        metavar="FILE",
+        help="a path, or a packaged config's name",
     )
     parser.add_argument(
         "--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS or the run's checkpoint"
