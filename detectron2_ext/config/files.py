@@ -82,7 +82,7 @@ def _read(path: Path, packaged: Path | None, children: tuple[Path, ...] = ()) ->
     )
     for key, value in _flatten(node):
         if key == "IMPORTS":
-            value = [path.parent / name for name in convert(value, (), f"{path}: {key}")]
+            value = [str(path.parent / name) for name in convert(value, (), f"{path}: {key}")]
         if key == "OUTPUT_DIR" and "RUN_FORMAT" in node:  # a run's own config follows its folder
             value = str(path.parent)
         settings.append((str(path), key, value))
