@@ -34,6 +34,7 @@ class Bag:
     image_size: tuple[int, int]  # height, width
     labels: Tensor | None = None  # [C] 0 or 1; None at test time
     saliency: Tensor | None = None  # [H, W] with mean 1: where the backbone looks, if it can tell
+    pseudo_boxes: Seeds | None = None  # a trained run's, in training, for a head that needs a teacher
 
     @cached_property
     def tags(self) -> Tensor:
@@ -75,6 +76,8 @@ class ScorePlugin(nn.Module):
 
 class Head(nn.Module):
     """Scores an image's proposals, and in training gives the losses."""
+
+    needs_teacher = False  # True when it learns from Bag.pseudo_boxes
 
     def forward(self, bag: Bag) -> Output:
         raise NotImplementedError

@@ -7,6 +7,8 @@ import cpe_core.methods  # noqa: F401 (registers the built-in parts)
 from cpe_core.options import defaults
 from cpe_core.parts import PARTS
 
+from ..modeling import fast_rcnn  # noqa: F401 (registers its head)
+
 RUN_FORMAT = 1
 
 # Every key that this project reads. A run's config.yaml spells them all out, so it outlives new defaults.
@@ -47,7 +49,7 @@ KEYS = {
         "ROI_BOX_HEAD": {"POOLER_TYPE": "auto", "POOLER_RESOLUTION": 7, "NUM_FC": 2, "FC_DIM": 4096},
         "ROI_HEADS": {"SCORE_THRESH_TEST": 1e-5, "NMS_THRESH_TEST": 0.3},
     },
-    "WSOD": {"HEAD": "MIL", "MINER": "OICR", "PLUGINS": ()},
+    "WSOD": {"HEAD": "MIL", "MINER": "OICR", "PLUGINS": (), "TEACHER": ""},
     "SOLVER": {
         "OPTIMIZER": "SGD",
         "IMS_PER_BATCH": 4,

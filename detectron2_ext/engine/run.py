@@ -18,7 +18,7 @@ from ..data.load import find_dataset
 from ..errors import InputError
 from ..modeling import WeakDetector, build_model
 from ..modeling.pretrained import fetch_weights
-from . import checkpoints, run_folder, splits
+from . import checkpoints, run_folder, splits, teacher
 from .hooks import DrawPseudoBoxes, ReadLosses
 from .maps import cache_maps
 from .testing import Scores, test
@@ -61,6 +61,7 @@ def check_inputs(cfg: CfgNode, mode: Mode) -> Checked:
             raise InputError(f"{cfg.OUTPUT_DIR} has no checkpoint to evaluate: set MODEL.WEIGHTS")
         cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS or str(saved[-1])
     else:
+        teacher.check_teacher(cfg)
         run_folder.check(cfg, mode.resume, mode.overwrite)
     for dataset, _ in tests:
         splits.check_for_testing(dataset, cfg.DATASETS.CLASSES)
@@ -71,6 +72,8 @@ def check_inputs(cfg: CfgNode, mode: Mode) -> Checked:
         splits.check_for_training(dataset)
 
     model, state = build_model(cfg), {}
+    if cfg.WSOD.TEACHER:
+        model.pseudo_boxes = teacher.read_pseudo_boxes(cfg, train)
     if saved and mode.resume and not (mode.overwrite or mode.eval_only):
         state = checkpoints.load(saved[-1], model)
     elif cfg.MODEL.WEIGHTS:
@@ -144,10 +147,11 @@ def _train(
     should_stop: Callable[[], bool],
 ) -> None:
     folder, items = Path(cfg.OUTPUT_DIR), splits.training_items(train, job.model.classes)
-    data, done = splits.fingerprint(items), job.state.get("updates", 0)
+    data = splits.fingerprint(items) + teacher.fingerprint(job.model.pseudo_boxes)
+    done = job.state.get("updates", 0)
     if job.state.get("data", data) != data:
         raise InputError(
-            f"the training images or their tags have changed since {folder} was started. "
+            f"the training images, their tags or their pseudo boxes have changed since {folder} was started. "
             "Choose another folder, or pass --overwrite to start again"
         )
     if done > cfg.SOLVER.MAX_ITER:

@@ -35,6 +35,7 @@ class WeakDetector(nn.Module):
         self.backbone = build_backbone(cfg).to(memory_format=torch.channels_last)
         self.frozen = not any(parameter.requires_grad for parameter in self.backbone.parameters())
         self.cache: MapCache | None = None  # see engine.maps
+        self.pseudo_boxes: dict[str, Seeds] = {}  # see engine.teacher
         mean, std = self.backbone.pixel_statistics or (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
         self.pixel_mean = nn.Buffer(torch.tensor(mean), persistent=False)
         self.pixel_std = nn.Buffer(torch.tensor(std), persistent=False)
@@ -80,6 +81,9 @@ class WeakDetector(nn.Module):
         if "tags" in sample:
             bag.tags = self.put(sample["tags"])  # working them out from the labels would wait for the GPU
             bag.labels = boxes.new_zeros(len(self.classes)).index_fill_(0, bag.tags, 1.0)
+            if self.pseudo_boxes:
+                taught, classes, scores = map(self.put, self.pseudo_boxes[sample["file_name"]])
+                bag.pseudo_boxes = Seeds(view.from_original(taught), classes, scores)
         return bag
 
     def losses(self, sample: Sample) -> Losses:

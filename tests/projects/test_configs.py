@@ -11,7 +11,10 @@ NAMES = sorted(str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.yaml"
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_every_config_takes_a_step(name, options):
+def test_every_config_takes_a_step(name, options, toy, tmp_path):
+    if load_config(name, packaged=CONFIGS).WSOD.TEACHER:
+        teacher, _ = train(options, "DATASETS.TEST", toy["train"], "OUTPUT_DIR", tmp_path / "teacher")
+        options = [*options, "WSOD.TEACHER", str(teacher)]
     folder, scores = train(options, "SOLVER.MAX_ITER", 1, "DATASETS.TEST_IMAGES", 2, config=name)
     logged = json.loads((folder / "metrics.json").read_text().splitlines()[0])
     assert math.isfinite(logged["total_loss"]) and logged["total_loss"] > 0
