@@ -14,13 +14,17 @@ from detectron2_ext.files import write_text
 DETECTIONS = "detections.json"
 SCORES = "scores.json"
 SUBMISSION = "submission.tar.gz"
+# A run's evaluations also have these.
+ABOUT = "dataset.json"
+ANALYSIS = "analysis.json"
+GALLERIES = "galleries.json"
 
 
 def evaluate(dataset: Dataset, results: Results, folder: str | Path) -> dict[str, Any]:
     """Save the detections, their scores and, for VOC12, the server's archive. No true boxes gives {}."""
     folder = Path(folder)
     save_results(folder / DETECTIONS, dataset, results)
-    for stale in (SCORES, SUBMISSION):
+    for stale in (SCORES, SUBMISSION, ANALYSIS, GALLERIES):
         (folder / stale).unlink(missing_ok=True)
     if wants_submission(dataset):
         write_submission(folder / SUBMISSION, dataset, results)

@@ -6,12 +6,12 @@ Two files may lie beside it, so that scoring it again gives the same figures:
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, count, pairwise
 from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,7 +24,17 @@ from detectron2_ext.evaluation.overlap import to_xywh
 from detectron2_ext.files import atomic_write, write_text
 
 
-def category_ids(dataset: Dataset, results: Results) -> list[int]:
+class Classes(Protocol):
+    """A model, or its Results."""
+
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    @property
+    def category_ids(self) -> tuple[int, ...]: ...
+
+
+def category_ids(dataset: Dataset, results: Classes) -> list[int]:
     """The `category_id` of each of the model's classes: the dataset's, or its own, or else a free one."""
     ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
     taken = set(ids.values())
@@ -37,18 +47,31 @@ def category_ids(dataset: Dataset, results: Results) -> list[int]:
 
 
 def save_results(path: str | Path, dataset: Dataset, results: Results) -> None:
-    path = Path(path)
-    spare, classes = _siblings(path)
-    ids = category_ids(dataset, results)
-    _write_rows(path, dataset, results.classes, ids, results.detections)
-    if results.spare and any(map(len, results.spare)):
-        _write_rows(spare, dataset, results.classes, ids, results.spare)
+    spare = results.spare or [found[:0] for found in results.detections]
+    stream_results(Path(path), dataset, results, zip(results.detections, spare, strict=True))
+
+
+def stream_results(
+    path: Path, dataset: Dataset, model: Classes, images: Iterable[tuple[Detections, Detections]]
+) -> None:
+    """Save each image's detections and spare boxes as they come."""
+    spare_file, classes_file = _siblings(path)
+    ids, spare = category_ids(dataset, model), []
+
+    def detections() -> Iterator[Detections]:
+        for found, lacking in images:
+            spare.append(lacking if len(lacking) else None)
+            yield found
+
+    _write_rows(path, dataset, model.classes, ids, detections())
+    if any(spare):
+        _write_rows(spare_file, dataset, model.classes, ids, spare)
     else:
-        spare.unlink(missing_ok=True)
-    if set(results.classes) != set(dataset.classes):
-        write_text(classes, json.dumps(dict(zip(results.classes, ids, strict=True)), indent=1) + "\n")
+        spare_file.unlink(missing_ok=True)
+    if set(model.classes) != set(dataset.classes):
+        write_text(classes_file, json.dumps(dict(zip(model.classes, ids, strict=True)), indent=1) + "\n")
     else:
-        classes.unlink(missing_ok=True)
+        classes_file.unlink(missing_ok=True)
 
 
 def load_results(path: str | Path, dataset: Dataset) -> Results:
@@ -69,7 +92,11 @@ def _siblings(path: Path) -> tuple[Path, Path]:
 
 
 def _write_rows(
-    path: Path, dataset: Dataset, names: Sequence[str], ids: Sequence[int], detections: Sequence[Detections]
+    path: Path,
+    dataset: Dataset,
+    names: Sequence[str],
+    ids: Sequence[int],
+    detections: Iterable[Detections | None],
 ) -> None:
     """One row a line, and one image at a time: a COCO split has millions of rows."""
     categories = [
@@ -80,7 +107,7 @@ def _write_rows(
         file.write(b"[")
         separator = "\n"
         for record, found in zip(dataset.records, detections, strict=True):
-            if not len(found):
+            if not found:
                 continue
             if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
                 raise FloatingPointError(f"{record.name}: a detection is not finite. Did training diverge?")

@@ -30,10 +30,10 @@ def score(dataset: Dataset, results: Results) -> dict[str, Any]:
     else:
         classes = {name: _voc_aps(matches.get(name), dataset.metric) for name in names}
         keys = ("AP", "AP_11point", "AP_area")
-        overall = {f"m{key}": _mean(own[key] for own in classes.values()) for key in keys}
+        overall = {f"m{key}": mean_of_known(own[key] for own in classes.values()) for key in keys}
     for name, own in classes.items():
         own["CorLoc"] = _corloc(matches[name]) if name in matches else None
-    return {**overall, "CorLoc": _mean(own["CorLoc"] for own in classes.values()), "classes": classes}
+    return {**overall, "CorLoc": mean_of_known(own["CorLoc"] for own in classes.values()), "classes": classes}
 
 
 def curves(dataset: Dataset, results: Results) -> dict[str, Curve]:
@@ -52,6 +52,15 @@ def format_scores(scores: dict[str, Any]) -> str:
     return f"{format_table(['class', *keys], rows)}\n\n{summary}"
 
 
+def area_under(precision: np.ndarray, recall: np.ndarray) -> float:
+    """AP by the area rule, from a curve's [R] and [R]."""
+    return 100 * float(_best_from_here(precision) @ np.diff(recall, prepend=0))
+
+
+def _best_from_here(precision: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(precision[::-1])[::-1]
+
+
 def _curve(matches: ClassMatches) -> Curve:
     hits = np.cumsum(matches.first)
     return Curve(hits / np.arange(1, len(hits) + 1), hits / matches.objects, matches.ranked["score"])
@@ -61,11 +70,10 @@ def _voc_aps(matches: ClassMatches | None, metric: str) -> dict[str, float | Non
     points = area = None
     if matches and matches.objects:
         precision, recall, _ = _curve(matches)
-        best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
-        area = 100 * float(best_from_here @ np.diff(recall, prepend=0))
+        area = area_under(precision, recall)
         # The levels are Detectron2's to the last bit: its 0.3, 0.6 and 0.7 lie just above those numbers.
         reached = np.searchsorted(recall, np.arange(0.0, 1.1, 0.1))
-        points = 100 * float(np.append(best_from_here, 0)[reached].mean())
+        points = 100 * float(np.append(_best_from_here(precision), 0)[reached].mean())
     return {"AP": area if metric == "voc12" else points, "AP_11point": points, "AP_area": area}
 
 
@@ -73,7 +81,7 @@ def _corloc(matches: ClassMatches) -> float:
     return 100 * int((matches.best["object"] >= 0).sum()) / matches.images
 
 
-def _mean(values: Iterable[float | None]) -> float | None:
+def mean_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known else None
 

@@ -1,12 +1,12 @@
 """The archive that the PASCAL VOC evaluation server takes."""
 
 import io
-import re
 import tarfile
 from pathlib import Path
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.evaluation.detections import Results
+from detectron2_ext.evaluation.file_names import plain_name
 from detectron2_ext.files import atomic_write
 
 
@@ -27,12 +27,7 @@ def write_submission(path: Path, dataset: Dataset, results: Results) -> None:
     with atomic_write(path) as file, tarfile.open("", "w:gz", file, compresslevel=6) as archive:
         for name, own in lines.items():
             # comp4 is the competition for methods that use outside data, as ImageNet weights are.
-            member = tarfile.TarInfo(f"results/VOC2012/Main/comp4_det_{_plain(f'{split}_{name}')}.txt")
+            member = tarfile.TarInfo(f"results/VOC2012/Main/comp4_det_{plain_name(f'{split}_{name}')}.txt")
             text = "".join(own).encode()
             member.size = len(text)
             archive.addfile(member, io.BytesIO(text))
-
-
-def _plain(name: str) -> str:
-    """Percent-encode what a file name cannot hold, so that no class name makes a folder or clashes."""
-    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: f"%{ord(found[0]):02X}", name)

@@ -46,7 +46,7 @@ def best_scores(evaluated: Iterable[tuple[Dataset, Results]]) -> dict[str, BestS
 
 
 def ranking(best: BestScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct score above 0, from the highest down, and how many tagged and untagged images reach it."""
+    """Each distinct score above 0, highest first, and how many tagged and untagged images reach it."""
     levels = np.unique(np.concatenate(best))[::-1]
     levels = levels[levels > 0]
     tagged, untagged = (len(own) - np.searchsorted(np.sort(own), levels) for own in best)
