@@ -7,6 +7,8 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from detectron2_ext.evaluation.overlap import intersection
+
 # Bright enough to carry black text
 COLOURS = (
     *("#ffd23f", "#4cc9f0", "#ff8fab", "#80ed99", "#ff9f45", "#c8a2ff", "#f1f1f1", "#2ee6c8"),
@@ -19,6 +21,22 @@ def font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
 
 
+def shortened(text: str, text_font: ImageFont.FreeTypeFont, width: float) -> str:
+    """The text on one line, cut with an ellipsis where it would be wider than `width`."""
+    text = " ".join(text.split())
+    while len(text) > 1 and (length := text_font.getlength(text)) > width:
+        text = text[: max(min(int(len(text) * width / length), len(text) - 2), 0)] + "…"
+    return text
+
+
+def resized(image: np.ndarray, longest_side: int) -> tuple[Image.Image, float]:
+    """RGB `image` [H, W, 3] as a new picture, and its scale. A `longest_side` of 0 keeps its size."""
+    picture = Image.fromarray(image)
+    scale = longest_side / max(picture.size) if longest_side else 1.0
+    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
+    return picture.resize(size, Image.Resampling.LANCZOS, reducing_gap=3), scale
+
+
 def draw_boxes(
     image: np.ndarray,
     boxes: np.ndarray,
@@ -28,18 +46,28 @@ def draw_boxes(
     longest_side: int = 0,
 ) -> Image.Image:
     """RGB `image` [H, W, 3] with `boxes` [D, 4], the first on top. `longest_side` resizes the picture."""
-    picture = Image.fromarray(image)
-    scale = longest_side / max(picture.size) if longest_side else 1.0
-    picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
+    picture, scale = resized(image, longest_side)
     pen = ImageDraw.Draw(picture)
     line, text_font = max(2, round(max(picture.size) / 220)), font(max(11, max(picture.size) // 40))
-    rows = list(zip((boxes * scale).tolist(), classes, scores, strict=True))[::-1]
-    for box, index, _ in rows:
+    boxes, texts, places = boxes * scale, [], np.zeros((0, 4))
+    for box, index, score in zip(boxes, classes, scores, strict=True):
+        texts.append(f"{shortened(names[index], text_font, 0.7 * picture.width)} {score:.2f}")
+        size = text_font.getlength(texts[-1]) + 2 * line, text_font.size + 2 * line
+        places = np.vstack([places, _label_place(box, np.array(size), np.array(picture.size), places)])
+    rows = list(zip(boxes.tolist(), classes, texts, places.tolist(), strict=True))[::-1]
+    for box, index, _, _ in rows:
         pen.rectangle(box, outline=COLOURS[index % len(COLOURS)], width=line)
-    for (x, y, _, _), index, score in rows:
-        text = " ".join(f"{names[index]} {score:.2f}".split())
-        width, height = pen.textlength(text, text_font) + 2 * line, text_font.size + 2 * line
-        x, y = max(min(x, picture.width - width), 0), y - height if y >= height else y
-        pen.rectangle((x, y, x + width, y + height), fill=COLOURS[index % len(COLOURS)])
-        pen.text((x + line, y + height / 2), text, "black", text_font, anchor="lm")
+    for _, index, text, place in rows:
+        pen.rectangle(place, fill=COLOURS[index % len(COLOURS)])
+        pen.text((place[0] + line, (place[1] + place[3]) / 2), text, "black", text_font, anchor="lm")
     return picture
+
+
+def _label_place(box: np.ndarray, size: np.ndarray, frame: np.ndarray, taken: np.ndarray) -> np.ndarray:
+    """[4] the first place at a corner of `box` that hides the least of the labels in `taken` [L, 4]."""
+    x1, y1, x2, y2 = box
+    heights = [y1 - size[1]] * int(y1 >= size[1]) + [y1, y2 - size[1], y2]
+    corners = np.array([(x, y) for y in heights for x in (x1, x2 - size[0])])
+    corners = np.maximum(np.minimum(corners, frame - size), 0)
+    places = np.hstack([corners, corners + size])
+    return places[intersection(places, taken).sum(axis=1).argmin()]

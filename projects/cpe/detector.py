@@ -1,0 +1,148 @@
+"""A trained run, ready to detect in any image."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from detectron2_ext.config import load_config
+from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.images import as_rgb, inspect_images, read_image
+from detectron2_ext.data.mapper import Mapper
+from detectron2_ext.drawing import draw_boxes
+from detectron2_ext.engine import checkpoints, run_folder
+from detectron2_ext.engine.inference import detect_one
+from detectron2_ext.engine.splits import Split, with_proposals
+from detectron2_ext.errors import InputError, some
+from detectron2_ext.evaluation.detections import Detections
+from detectron2_ext.evaluation.thresholds import confident, load_thresholds
+from detectron2_ext.modeling import build_model
+
+logger = logging.getLogger(__name__)
+
+type AnyImage = str | os.PathLike | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """One image's detections, best first. Iterating gives each one's box, score and name."""
+
+    boxes: np.ndarray  # [D, 4] x1 y1 x2 y2 in pixels of the upright, full-size image
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D] indices into `classes`
+    classes: tuple[str, ...]
+    thresholds: Mapping[str, float] = field(repr=False)
+    image: np.ndarray = field(repr=False)  # uint8 [H, W, 3]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __iter__(self) -> Iterator[tuple[list[float], float, str]]:
+        return zip(self.boxes.tolist(), self.scores.tolist(), self.names, strict=True)
+
+    def confident(self, threshold: float | None = None) -> "Prediction":
+        """The boxes that the run is confident of, or else all that score `threshold` or more."""
+        if threshold is None:
+            keep = confident(Detections(self.boxes, self.scores, self.labels), self.classes, self.thresholds)
+        else:
+            keep = self.scores >= threshold
+        return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep])
+
+    def draw(self, longest_side: int = 0) -> Image.Image:
+        """The image with all these boxes on it. `longest_side` resizes it."""
+        return draw_boxes(self.image, self.boxes, self.labels, self.classes, self.scores, longest_side)
+
+
+class Detector:
+    """`Detector("RUN")("photo.jpg")`. It reads the run folder alone, and runs the plug-in files there."""
+
+    def __init__(self, run: str | os.PathLike, device: str = "auto"):
+        self.run = Path(run).expanduser()
+        if not (self.run / run_folder.CONFIG).is_file():
+            raise InputError(f"{run}: not a run folder, since it has no {run_folder.CONFIG}")
+        if not (saved := checkpoints.in_folder(self.run)):
+            raise InputError(f"{run} has no checkpoint: its training has not saved one")
+        if saved[-1].name != checkpoints.FINAL:
+            logger.warning(f"{run} has not finished training, so {saved[-1].name} is used")
+        self.cfg = load_config(self.run / run_folder.CONFIG, ["MODEL.DEVICE", device])
+        with torch.random.fork_rng():  # building a model seeds torch, and the caller's numbers are not ours
+            self.model = build_model(self.cfg).eval()
+        checkpoints.load(saved[-1], self.model)
+        self.classes = self.model.classes
+        self.thresholds = load_thresholds(self.run / "eval")
+        self.mapper = Mapper(self.cfg, self.model, training=False)
+        self._unmentioned_files = [file for file in self.cfg.DATASETS.PROPOSAL_FILES_TRAIN if file]
+
+    def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction:
+        """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the search."""
+        pixels = _pixels(image)
+        if proposals is None:
+            from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
+
+            self._note_the_search()
+            proposals = selective_search(pixels)
+        name = str(image) if isinstance(image, str | os.PathLike) else "the image"
+        found, _ = detect_one(self.model, self.sample(name, pixels, _checked(proposals, pixels)))
+        return self.prediction(pixels, found)
+
+    def sample(self, name: str, pixels: np.ndarray, proposals: np.ndarray) -> dict[str, Any]:
+        """The model's input for uint8 `pixels` [H, W, 3] and their `proposals` [N, 4]."""
+        record = Record(name, name, name, None, width=pixels.shape[1], height=pixels.shape[0])
+        return self.mapper(record, proposals, pixels=pixels)
+
+    def prediction(self, pixels: np.ndarray, found: Detections) -> Prediction:
+        return Prediction(found.boxes, found.scores, found.classes, self.classes, self.thresholds, pixels)
+
+    def split(self, dataset: Dataset, proposal_file: str = "") -> Split:
+        """The dataset with its images checked, and its proposals from the file or the cached search."""
+        unsized = [replace(record, width=0, height=0) for record in dataset.records]  # no true box is drawn
+        dataset = replace(dataset, records=tuple(inspect_images(unsized)))
+        if not proposal_file:
+            self._note_the_search()
+        return with_proposals(dataset, proposal_file)
+
+    def _note_the_search(self) -> None:
+        if self._unmentioned_files:
+            logger.warning(
+                f"{self.run} was trained on proposals from {some(self._unmentioned_files)}. The built-in "
+                "search is used here, which may find less. Give your own with --proposals, or proposals= "
+                "in Python"
+            )
+            self._unmentioned_files.clear()
+
+
+def _pixels(image: AnyImage) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image).expanduser())
+    pixels = as_rgb(image) if isinstance(image, Image.Image) else np.asarray(image)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
+        raise InputError(
+            "an image is a path, a PIL image or a uint8 RGB array of shape [H, W, 3], "
+            f"not {pixels.dtype} of shape {list(pixels.shape)}"
+        )
+    return pixels
+
+
+def _checked(proposals: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """The proposals [N, 4], clipped to the image."""
+    boxes = np.asarray(proposals, np.float32)
+    if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all():
+        raise InputError(
+            f"proposals are finite numbers of shape [N, 4]; these have shape {list(boxes.shape)}"
+        )
+    boxes = boxes.clip(0, np.tile(pixels.shape[1::-1], 2))
+    if (empty := (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)).any():
+        raise InputError(
+            f"proposal {empty.argmax()} has no area inside the image. Give x1 y1 x2 y2 in pixels"
+        )
+    return boxes

@@ -1,0 +1,94 @@
+"""Runs grouped over their seeds, and named by the settings that set each group apart."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any
+
+from detectron2_ext.errors import some
+
+from .runs import Run
+
+# Keys that leave a result alone. Test datasets are the table's columns.
+IGNORED = (
+    *("SEED", "RUN_FORMAT", "OUTPUT_DIR", "LOG_PERIOD", "VIS_PERIOD", "MODEL.DEVICE", "TEST.EVAL_PERIOD"),
+    *("DATALOADER.NUM_WORKERS", "DATALOADER.CACHE_MAPS", "DATASETS.TEST", "DATASETS.TEST_IMAGES"),
+    *("SOLVER.CHECKPOINT_PERIOD", "SOLVER.CHECKPOINTS_KEPT"),
+)
+DERIVED = ("DATASETS.CLASSES", "DATASETS.CATEGORY_IDS")  # they follow the training set, which names the row
+NAMED_KEYS = 4
+
+
+@dataclass
+class Group:
+    settings: dict[str, Any]
+    runs: list[Run] = field(default_factory=list)
+    name: str = ""
+
+
+def group_runs(runs: Sequence[Run]) -> list[Group]:
+    """In the order given. A second run of one seed starts a new group: it says nothing about the spread."""
+    groups: list[Group] = []
+    for run in runs:
+        settings = {key: value for key, value in run.settings.items() if key not in IGNORED}
+        settings["IMPORTS"], seed = run.plugins(), run.settings.get("SEED")
+        for group in groups:
+            if group.settings == settings and all(x.settings.get("SEED") != seed for x in group.runs):
+                break
+        else:
+            groups.append(group := Group(settings))
+        group.runs.append(run)
+
+    names, folders = _differences(groups), tails([os.path.abspath(g.runs[0].folder) for g in groups])
+    for group, name, folder in zip(groups, names, folders, strict=True):
+        if len(groups) == 1:
+            group.name = os.path.commonprefix([x.name for x in group.runs]).rstrip("_-. ") or "base"
+        elif names.count(name) > 1:
+            group.name = f"{name} ({folder})" if name else folder
+        else:
+            group.name = name or "base"
+    return groups
+
+
+def tails(paths: Sequence[str], separator: str = "/") -> list[str]:
+    """The shortest end of each path that no other one has."""
+    split = {path: path.split(separator) for path in paths}
+    found = {}
+    for path, parts in split.items():
+        others = [other for other in split.values() if other is not parts]
+        unique = (n for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))
+        found[path] = separator.join(parts[-next(unique, len(parts)) :])
+    return [found[path] for path in paths]
+
+
+def _differences(groups: Sequence[Group]) -> list[str]:
+    """Each group's KEY=value for the keys that vary. Among several, it leaves out what most groups share."""
+    keys = sorted({key for group in groups for key in group.settings} - set(DERIVED), key=_importance)
+    values = {key: Counter(repr(g.settings[key]) for g in groups if key in g.settings) for key in keys}
+    keys = [key for key in keys if len(values[key]) > 1]  # a part's options are there only where it is used
+    names: list[list[str]] = [[] for _ in groups]
+    for key, label in zip(keys, tails(keys, "."), strict=True):
+        usual, count = values[key].most_common(1)[0]
+        implied = len(keys) > 1 and count > values[key].total() / 2
+        paths = [str(x) for group in groups for x in _items(group.settings.get(key)) if _is_path(x)]
+        short = dict(zip(paths, tails(paths), strict=True))
+        for name, group in zip(names, groups, strict=True):
+            if key in group.settings and not (implied and repr(group.settings[key]) == usual):
+                items = [short.get(str(x), str(x)) for x in _items(group.settings[key])]
+                name.append(f"{label}={'+'.join(items) or 'none'}")
+    return [some(name, NAMED_KEYS) for name in names]
+
+
+def _importance(key: str) -> tuple[bool, int, str]:
+    """The method comes first, and the choice of a part before its options."""
+    return not key.startswith("WSOD."), key.count("."), key
+
+
+def _items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str) and PurePath(value).is_absolute()

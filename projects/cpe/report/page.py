@@ -1,0 +1,113 @@
+"""RUN/report.html: one page that needs no script and no network."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from detectron2_ext.data.parsing import naming
+from detectron2_ext.evaluation.breakdown import MISSED
+from detectron2_ext.evaluation.thresholds import load_thresholds
+from detectron2_ext.files import atomic_write
+
+from .galleries import galleries
+from .runs import Evaluation, Run, read_run
+
+LOSS_POINTS = 200
+CURVES = 100  # the most precision-recall curves drawn for a dataset
+
+
+def write_page(run: Path) -> Path:
+    """Write the run's report.html, and return its path."""
+    return write_page_of(read_run(Path(run)))
+
+
+def write_page_of(run: Run) -> Path:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    thresholds, log = load_thresholds(run.folder / "eval"), list(run.metrics())
+    names = sorted({key for row in log for key in row if "loss" in key}, key=lambda k: (k != "total_loss", k))
+    with naming(run.folder):
+        text = environment.get_template("page.html").render(
+            run=run,
+            updates=max((row["iteration"] + 1 for row in log), default=0),
+            losses=[chart for name in names if (chart := _loss_chart(name, log))],
+            thresholds=thresholds,
+            sections=[_section(evaluation) for evaluation in run.evaluations],
+        )
+    with atomic_write(run.folder / "report.html") as file:
+        file.write(text.encode(errors="replace"))  # a file name may not be valid Unicode
+    return run.folder / "report.html"
+
+
+def _section(evaluation: Evaluation) -> dict[str, Any]:
+    analysis, scores = evaluation.analysis, evaluation.scores.get("classes", {})
+    tags, errors = analysis.get("tags", {}), analysis.get("errors", {})
+    curves = analysis.get("curves") or {name: own["curve"] for name, own in tags.items()}
+    classes = [
+        {
+            "name": name,
+            "images": tags.get(name, {}).get("images"),
+            "tag_ap": tags.get(name, {}).get("AP"),
+            "ap": scores.get(name, {}).get("AP"),
+            "ap50": scores.get(name, {}).get("AP50"),
+            "corloc": scores.get(name, {}).get("CorLoc"),
+            "errors": errors.get("best", {}).get(name),
+            "curve": curves.get(name),
+        }
+        for name in sorted({*scores, *tags})
+    ]
+    commonest = sorted(
+        (own for own in classes if own["curve"] is not None), key=lambda x: -(x["images"] or 0)
+    )
+    totals: dict[str, Counter[str]] = {view: Counter() for view in errors}
+    for view, by_class in errors.items():
+        for counts in by_class.values():
+            totals[view].update(counts)
+    return {
+        "evaluation": evaluation,
+        "figures": evaluation.figures(),
+        "images": analysis.get("images"),
+        "classes": classes,
+        "curves": sorted(commonest[:CURVES], key=lambda own: own["name"]),
+        "more_curves": len(commonest[CURVES:]),
+        "missed": totals.get("ranked", Counter()).pop(MISSED, 0),  # objects, where the rest are detections
+        "totals": totals,
+        "galleries": galleries(evaluation),
+    }
+
+
+def _loss_chart(name: str, log: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Points and ticks as shares of the axes. A long log is averaged down to LOSS_POINTS."""
+    points = np.array([(row["iteration"] + 1, row[name]) for row in log if name in row], np.float64)
+    points = points[np.isfinite(points).all(axis=1)]
+    if not len(points):
+        return None
+    last_update = points[:, 0].max()
+    points = np.array([part.mean(0) for part in np.array_split(points, min(len(points), LOSS_POINTS))])
+    low = min(points[:, 1].min(), 0)
+    span = 1.05 * (points[:, 1].max() - low) or 1
+    return {
+        "name": name.removeprefix("loss_").replace("_", " "),
+        "last": points[-1, 1],
+        "points": ((points - (0, low)) / (last_update, span)).tolist(),
+        "x_ticks": _ticks(0, last_update),
+        "y_ticks": _ticks(low, span),
+    }
+
+
+def _ticks(low: float, span: float) -> list[tuple[float, str]]:
+    """Three to five round values, each as its share of the axis and its label."""
+    power = 10 ** math.floor(math.log10(span / 4.5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 4.5)
+    values = np.arange(math.ceil(low / step), math.floor((low + span) / step + 1e-9) + 1) * step
+    return [((x - low) / span, f"{x / 1000:g}k" if step >= 1000 and x else f"{x:g}") for x in values]
