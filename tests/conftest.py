@@ -38,3 +38,13 @@ def options(toy, tmp_path):
         "OUTPUT_DIR",
         str(tmp_path / "run"),
     ]
+
+
+@pytest.fixture
+def probed(options, tmp_path, monkeypatch):
+    """`options` with an outside plug-in that $PROBE steers: see tests/probe.py."""
+    from tests.processes import probe_in
+
+    monkeypatch.setenv("PROBE_FOLDER", str(tmp_path))
+    with probe_in(tmp_path) as more:
+        yield [*options, *more]

@@ -31,7 +31,9 @@ class ReadLosses(HookBase):
     def after_step(self) -> None:
         trainer, cfg = self.trainer, self.trainer.cfg
         done = trainer.iter + 1
-        save = done % cfg.SOLVER.CHECKPOINT_PERIOD == 0 or done == trainer.max_iter
+        # An evaluation cannot be asked to stop, so it starts with nothing unsaved.
+        periods = (cfg.SOLVER.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD, trainer.max_iter)
+        save = any(period and done % period == 0 for period in periods)
         if not (save or done % cfg.LOG_PERIOD == 0 or trainer.model.device.type == "cpu"):
             return
         own = [

@@ -47,8 +47,13 @@ class Trainer(TrainerBase):
         self.updates = range(state.get("updates", 0), cfg.SOLVER.MAX_ITER)
         rank, world = comm.get_rank(), comm.get_world_size()
         self.images_per_step = cfg.SOLVER.IMS_PER_BATCH // world
+        # A weight that an update does not use gets zeros, the same after a resume and on any hardware.
+        for parameter in model.parameters():
+            parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         self.parallel = (
-            DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+            DistributedDataParallel(
+                model, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
+            )
             if world > 1
             else None
         )
