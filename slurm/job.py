@@ -1,0 +1,53 @@
+"""What each task of a job runs. It imports torch late, so that it is soon ready for signals."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import submitit
+
+from detectron2_ext.errors import plain_errors
+
+from .interruption import Interruption
+
+
+@dataclass(frozen=True)
+class Job:
+    frozen: Path  # the folder of its own copy of the config and the plug-in files
+    cwd: Path  # where the config's relative paths start
+    output: str
+    resume: bool
+    overwrite: bool
+    eval_only: bool
+    warning: int
+    max_requeues: int
+
+    def __call__(self) -> None:
+        env = submitit.JobEnvironment()
+        interruption = Interruption(env, self.warning / 2, self.max_requeues)
+        os.chdir(self.cwd)
+
+        from detectron2.utils import comm
+
+        from detectron2_ext.config import load_config
+        from detectron2_ext.engine import run_folder
+        from detectron2_ext.engine.hooks import Stopped
+        from detectron2_ext.engine.launch import process_group
+        from detectron2_ext.engine.run import Mode, run
+
+        # Jobs on one node get different ports, below those that Linux hands out by itself.
+        url = f"tcp://{env.hostnames[0]}:{20000 + int(env.raw_job_id) % 12000}"
+        with plain_errors():
+            cfg = load_config(self.frozen / run_folder.CONFIG, ["OUTPUT_DIR", self.output])
+            with process_group(cfg, url, env.global_rank, env.num_tasks, env.local_rank):
+                # The flags apply to the first start alone. From then on the folder is this job's to resume.
+                started = self.frozen / "started"
+                if env.global_rank == 0 and not (self.resume or self.eval_only or started.exists()):
+                    run_folder.check(cfg, resume=False, overwrite=self.overwrite)
+                    run_folder.start(cfg, 0)
+                    started.touch()
+                comm.synchronize()
+                try:
+                    run(cfg, Mode(resume=True, eval_only=self.eval_only), lambda: interruption.requested)
+                except Stopped:
+                    interruption.requeue()
