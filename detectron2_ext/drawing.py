@@ -48,7 +48,7 @@ def draw_boxes(
     """RGB `image` [H, W, 3] with `boxes` [D, 4], the first on top. `longest_side` resizes the picture."""
     picture, scale = resized(image, longest_side)
     pen = ImageDraw.Draw(picture)
-    line, text_font = max(2, round(max(picture.size) / 220)), font(max(11, max(picture.size) // 40))
+    line, text_font = max(2, round(max(picture.size) / 180)), font(max(11, max(picture.size) // 40))
     boxes, texts, places = boxes * scale, [], np.zeros((0, 4))
     for box, index, score in zip(boxes, classes, scores, strict=True):
         texts.append(f"{shortened(names[index], text_font, 0.7 * picture.width)} {score:.2f}")

@@ -18,7 +18,7 @@ IGNORED = (
     *("SOLVER.CHECKPOINT_PERIOD", "SOLVER.CHECKPOINTS_KEPT"),
 )
 DERIVED = ("DATASETS.CLASSES", "DATASETS.CATEGORY_IDS")  # they follow the training set, which names the row
-NAMED_KEYS = 4
+NAMED_KEYS = 4  # with more differences than this, a row goes by its folder's name
 
 
 @dataclass
@@ -45,10 +45,10 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     for group, name, folder in zip(groups, names, folders, strict=True):
         if len(groups) == 1:
             group.name = os.path.commonprefix([x.name for x in group.runs]).rstrip("_-. ") or "base"
-        elif names.count(name) > 1:
-            group.name = f"{name} ({folder})" if name else folder
+        elif names.count(name) > 1 or len(name) > NAMED_KEYS:
+            group.name = f"{folder} ({some(name, 2)})" if name else folder
         else:
-            group.name = name or "base"
+            group.name = ", ".join(name) or "base"
     return groups
 
 
@@ -63,7 +63,7 @@ def tails(paths: Sequence[str], separator: str = "/") -> list[str]:
     return [found[path] for path in paths]
 
 
-def _differences(groups: Sequence[Group]) -> list[str]:
+def _differences(groups: Sequence[Group]) -> list[list[str]]:
     """Each group's KEY=value for the keys that vary. Among several, it leaves out what most groups share."""
     keys = sorted({key for group in groups for key in group.settings} - set(DERIVED), key=_importance)
     values = {key: Counter(repr(g.settings[key]) for g in groups if key in g.settings) for key in keys}
@@ -78,7 +78,7 @@ def _differences(groups: Sequence[Group]) -> list[str]:
             if key in group.settings and not (implied and repr(group.settings[key]) == usual):
                 items = [short.get(str(x), str(x)) for x in _items(group.settings[key])]
                 name.append(f"{label}={'+'.join(items) or 'none'}")
-    return [some(name, NAMED_KEYS) for name in names]
+    return names
 
 
 def _importance(key: str) -> tuple[bool, int, str]:

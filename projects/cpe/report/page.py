@@ -64,7 +64,7 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
             "errors": errors.get("best", {}).get(name),
             "curve": curves.get(name),
         }
-        for name in sorted({*scores, *tags})
+        for name in sorted({*tags, *(name for name, own in scores.items() if own["CorLoc"] is not None)})
     ]
     commonest = sorted(
         (own for own in classes if own["curve"] is not None), key=lambda x: -(x["images"] or 0)
@@ -78,6 +78,7 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
         "figures": evaluation.figures(),
         "images": analysis.get("images"),
         "classes": classes,
+        "absent": len(scores.keys() - {own["name"] for own in classes}),
         "curves": sorted(commonest[:CURVES], key=lambda own: own["name"]),
         "more_curves": len(commonest[CURVES:]),
         "missed": totals.get("ranked", Counter()).pop(MISSED, 0),  # objects, where the rest are detections
