@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 
+from cpe_wsod.cli import main
 from cpe_wsod.toy_data import write_split
 from detectron2_ext.engine import checkpoints
 from tests.processes import DEADLINE, probed_processes
@@ -116,7 +117,7 @@ def test_a_failed_task_fails_the_job(submit, probed, tmp_path, monkeypatch):
     assert "the probe was told to crash" in job.log.with_name(f"{job.id}_1_log.out").read_text()
 
 
-def test_seeds_run_as_one_array(submit, options, tmp_path, monkeypatch):
+def test_seeds_run_as_one_array_and_end_in_one_row(submit, options, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     options = [*options, "OUTPUT_DIR", "it's $(here)"]
     jobs = jobs_in(submit("--num-gpus", 1, "--seeds", 3, 4, "--", *options))
@@ -125,6 +126,10 @@ def test_seeds_run_as_one_array(submit, options, tmp_path, monkeypatch):
         job.ends("COMPLETED")
         assert job.folder == tmp_path / f"it's $(here)/seed{seed}" and "mAP" in job.log.read_text()
         assert_identical(job.folder, train(options, "SEED", seed, "OUTPUT_DIR", f"local{seed}")[0])
+    capsys.readouterr()
+    main(["report", *(str(job.folder) for job in jobs), "--format", "csv"])
+    header, _ = capsys.readouterr().out.splitlines()
+    assert "mAP" in header
 
 
 @pytest.fixture
