@@ -39,10 +39,10 @@ def check_part(part_class: type[nn.Module], **options: Any) -> None:
         torch.default_generator.manual_seed(0)
         with _case(name, "when built"):
             part = _build(part_class, options)
-        if hasattr(part, "prepare"):
+        if isinstance(part, Head):
             with _case(name, "in prepare"), torch.no_grad():
                 bags = (_bag(*case) for case in CASES.values() if case[1] is not None)
-                part.prepare(bags)  # type: ignore[operator]
+                part.prepare(bags)
         for description, case in CASES.items():
             bag = _bag(*case)
             with _case(name, description), torch.set_grad_enabled(bag.labels is not None):

@@ -1,6 +1,7 @@
 """Box arithmetic. Boxes are x1 y1 x2 y2 in continuous pixels, in float32."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -54,6 +55,28 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     """[A, B]; 0 between boxes without area."""
     shared = intersection(a, b)
     return shared / (area(a)[:, None] + area(b) - shared).clamp(min=1e-12)
+
+
+def widened(boxes: Tensor, share: float) -> Tensor:
+    """[N, 4] with a margin of `share` of the width or height on each side."""
+    margin = (boxes[:, 2:] - boxes[:, :2]) * share
+    return boxes + torch.cat([-margin, margin], 1)
+
+
+def clipped(boxes: Tensor, size: Sequence[int]) -> Tensor:
+    """[N, 4] within a frame whose `size` is height, width."""
+    return torch.stack([boxes[:, 0::2].clamp(0, size[1]), boxes[:, 1::2].clamp(0, size[0])], 2).flatten(1)
+
+
+def voted(chosen: Tensor, boxes: Tensor, scores: Tensor, overlap: float) -> Tensor:
+    """Each of `chosen` [S, 4] as the mean of the `boxes` [N, 4] within `overlap` IoU of it, weighted by
+    the squares of its row of `scores` [S, N]. An `overlap` of 0 leaves them as they are.
+    """
+    if not overlap:
+        return chosen
+    weights = (iou(chosen, boxes) > overlap) * scores.square()
+    total = weights.sum(1, keepdim=True)
+    return torch.where(total > 1e-20, weights @ boxes / total, chosen)
 
 
 def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:

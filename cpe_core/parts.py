@@ -3,6 +3,7 @@
 N proposals, C classes, S seeds. Boxes are x1 y1 x2 y2 in the pixels of the view. Each hook sees one image.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -78,6 +79,11 @@ class Head(nn.Module):
     """Scores an image's proposals, and in training gives the losses."""
 
     needs_teacher = False  # True when it learns from Bag.pseudo_boxes
+
+    def prepare(self, bags: Iterable[Bag]) -> None:
+        """Called once, without gradients, before a new run's first update. `bags` are the training images
+        in random order, and each is made only when it is read.
+        """
 
     def forward(self, bag: Bag) -> Output:
         raise NotImplementedError

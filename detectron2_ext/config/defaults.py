@@ -64,10 +64,12 @@ KEYS = {
         "STEPS": (25000,),
         "GAMMA": 0.1,
         "MAX_ITER": 35000,
+        "EPOCHS": 0.0,
+        "MIN_ITER": 1,
         "CHECKPOINT_PERIOD": 2500,
         "CHECKPOINTS_KEPT": 2,
     },
-    "TEST": {"AUG": {"FLIP": True}, "DETECTIONS_PER_IMAGE": 100, "EVAL_PERIOD": 0},
+    "TEST": {"AUG": {"FLIP": True}, "DETECTIONS_PER_IMAGE": 100, "VOTE_IOU": 0.0, "EVAL_PERIOD": 0},
 }
 
 

@@ -7,6 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cpe_core.geometry import clipped
+
 SHORTEST_SIDE = 32  # a sliver of an image still gets a feature map
 
 
@@ -39,6 +41,5 @@ class View:
 
 def _move(boxes: Tensor, old: tuple[int, int], new: tuple[int, int], flip: bool) -> Tensor:
     """`boxes` [N, 4] from a frame of size `old` to one of size `new`, clipped to it."""
-    x = (boxes[:, 0::2] * (new[1] / old[1])).clamp(0, new[1])
-    y = (boxes[:, 1::2] * (new[0] / old[0])).clamp(0, new[0])
-    return torch.stack([new[1] - x.flip(1) if flip else x, y], 2).flatten(1)
+    x, y = boxes[:, 0::2] * (new[1] / old[1]), boxes[:, 1::2] * (new[0] / old[0])
+    return clipped(torch.stack([new[1] - x.flip(1) if flip else x, y], 2).flatten(1), new)

@@ -12,6 +12,7 @@ from detectron2.utils import comm
 from ..data.images import read_image
 from ..drawing import draw_boxes
 from ..errors import some
+from ..progress import track
 from . import checkpoints
 
 
@@ -79,6 +80,18 @@ class ReadLosses(HookBase):
             checkpoints.save(path, trainer.model, updates=done, data=self.data, optimizer=optimizer)
             checkpoints.prune(folder, trainer.cfg.SOLVER.CHECKPOINTS_KEPT)
         comm.synchronize()
+
+
+class ProgressBar(HookBase):
+    def before_train(self) -> None:
+        self.ticks = track(self.trainer.updates, "Training", len(self.trainer.updates))
+        next(self.ticks)
+
+    def after_step(self) -> None:
+        next(self.ticks, None)
+
+    def after_train(self) -> None:
+        self.ticks.close()
 
 
 class DrawPseudoBoxes(HookBase):

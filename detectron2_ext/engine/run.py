@@ -19,10 +19,11 @@ from ..errors import InputError
 from ..modeling import WeakDetector, build_model
 from ..modeling.pretrained import fetch_weights
 from . import checkpoints, run_folder, splits, teacher
-from .hooks import DrawPseudoBoxes, ReadLosses
+from .hooks import DrawPseudoBoxes, ProgressBar, ReadLosses
 from .maps import cache_maps
+from .solver import updates_for
 from .testing import Scores, test
-from .trainer import Trainer, check_processes
+from .trainer import Trainer, check_processes, prepare_head
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Mode:
     resume: bool = False
     overwrite: bool = False
     eval_only: bool = False
+    bar: bool = False  # a progress bar in place of the lines of losses
 
 
 @dataclass
@@ -117,7 +119,7 @@ def run(cfg: CfgNode, mode: Mode, should_stop: Callable[[], bool] = lambda: Fals
         cfg, job.model, *([r for split in use for r in split.dataset.records] for use in (train, tests))
     )
     if not mode.eval_only:
-        _train(cfg, job, train, tests, should_stop)
+        _train(cfg, job, train, tests, mode.bar, should_stop)
     weights = Path(cfg.MODEL.WEIGHTS)
     foreign = (
         mode.eval_only
@@ -144,11 +146,12 @@ def _train(
     job: Checked,
     train: Sequence[splits.Split],
     tests: Sequence[splits.Split],
+    bar: bool,
     should_stop: Callable[[], bool],
 ) -> None:
     folder, items = Path(cfg.OUTPUT_DIR), splits.training_items(train, job.model.classes)
     data = splits.fingerprint(items) + teacher.fingerprint(job.model.pseudo_boxes)
-    done = job.state.get("updates", 0)
+    done, cfg.SOLVER.MAX_ITER = job.state.get("updates", 0), updates_for(cfg.SOLVER, len(items))
     if job.state.get("data", data) != data:
         raise InputError(
             f"the training images, their tags or their pseudo boxes have changed since {folder} was started. "
@@ -172,23 +175,26 @@ def _train(
                 figures = {f"{name}/{key}": x for key, x in scores.items() if isinstance(x, float)}
                 trainer.storage.put_scalars(**figures, smoothing_hint=False)
 
+    if not (done or cfg.MODEL.WEIGHTS):
+        prepare_head(cfg, job.model, items)
     trainer = Trainer(cfg, job.model, items, job.state)
     job.state.clear()
     trainer.register_hooks([hooks.IterationTimer(), ReadLosses(data, should_stop)])
     if cfg.TEST.EVAL_PERIOD:
         trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: test_now())])
     if comm.is_main_process():
-        trainer.register_hooks(_log_hooks(cfg))
+        trainer.register_hooks(_log_hooks(cfg, bar))
     trainer.train(done, cfg.SOLVER.MAX_ITER)
 
 
-def _log_hooks(cfg: CfgNode) -> list[HookBase | None]:
+def _log_hooks(cfg: CfgNode, bar: bool) -> list[HookBase | None]:
     writers = [
-        events.CommonMetricPrinter(cfg.SOLVER.MAX_ITER),
+        *([] if bar else [events.CommonMetricPrinter(cfg.SOLVER.MAX_ITER)]),
         events.JSONWriter(str(Path(cfg.OUTPUT_DIR) / run_folder.METRICS)),
         events.TensorboardXWriter(cfg.OUTPUT_DIR),
     ]
     return [
         DrawPseudoBoxes(cfg.VIS_PERIOD) if cfg.VIS_PERIOD else None,
+        ProgressBar() if bar else None,
         hooks.PeriodicWriter(writers, cfg.LOG_PERIOD),
     ]

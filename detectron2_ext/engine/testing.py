@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..data.dataset import Dataset
-from ..data.load import find_dataset
+from ..data.load import BUILT_IN, find_dataset
 from ..errors import InputError
 from ..evaluation.analysis import analyse
 from ..evaluation.detections import Results
@@ -33,7 +33,9 @@ def folder_names(specs: Sequence[str], limit: int) -> list[str]:
     """A short name for each dataset, unique among them."""
     names: list[str] = []
     for spec in specs:
-        name = re.sub(r"[^\w-]+", "_", Path(spec.partition("::")[0]).absolute().stem)
+        path = Path(spec.partition("::")[0]).absolute()  # a run's config spells a built-in name as its path
+        built_in = (name for name, place in BUILT_IN.items() if path.match(place))
+        name = next(built_in, re.sub(r"[^\w-]+", "_", path.stem))
         name += f"_first{limit}" if limit else ""
         names.append(f"{name}_{len(names) + 1}" if name in names else name)
     return names

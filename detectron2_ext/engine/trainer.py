@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -17,6 +17,7 @@ from ..data.loader import Item, draws, load
 from ..data.mapper import Mapper
 from ..errors import InputError
 from ..modeling import WeakDetector
+from ..progress import track
 from .solver import build_optimizer, learning_rate
 
 
@@ -34,6 +35,16 @@ def check_processes(cfg: CfgNode, world: int) -> None:
         raise InputError(
             f"{world} processes cannot share SOLVER.IMS_PER_BATCH = {cfg.SOLVER.IMS_PER_BATCH} evenly"
         )
+
+
+@torch.no_grad()
+def prepare_head(cfg: CfgNode, model: WeakDetector, items: Sequence[Item]) -> None:
+    """Offer the head one pass over the training images."""
+    jobs = ((items[index], draw) for index, draw in draws(len(items), cfg.SEED, 1, range(len(items)), 0, 1))
+    samples = track(load(Mapper(cfg, model, training=True), jobs), "Preparing", len(items))
+    torch.manual_seed(cfg.SEED)
+    with closing(samples):
+        model.head.prepare(map(model.bag, samples))
 
 
 class Trainer(TrainerBase):

@@ -9,7 +9,7 @@ from cpe_core.parts import PARTS, Head, Miner, ScorePlugin, Sizes
 from ..errors import InputError
 
 
-def build_head(cfg: CfgNode, sizes: Sizes) -> nn.Module:
+def build_head(cfg: CfgNode, sizes: Sizes) -> Head:
     unused = list(cfg.WSOD.PLUGINS)
 
     def plugins() -> list[nn.Module]:
@@ -35,4 +35,5 @@ def build_head(cfg: CfgNode, sizes: Sizes) -> nn.Module:
     head = build(cfg.WSOD.HEAD, Head)
     if unused:
         raise InputError(f"the {cfg.WSOD.HEAD} head takes no plug-ins, but WSOD.PLUGINS names {unused[0]}")
+    assert isinstance(head, Head)
     return head

@@ -45,6 +45,7 @@ class WeakDetector(nn.Module):
         self.head = build_head(cfg, Sizes(len(self.classes), self.box_head.width, shape.channels))
         roi = cfg.MODEL.ROI_HEADS
         self.cuts = (roi.SCORE_THRESH_TEST, roi.NMS_THRESH_TEST, cfg.TEST.DETECTIONS_PER_IMAGE)
+        self.vote: float = cfg.TEST.VOTE_IOU
         self.seeds: Seeds | None = None  # the pseudo boxes of the last training image, in its view
 
     @property
@@ -68,10 +69,8 @@ class WeakDetector(nn.Module):
         """One view of a sample, as the head sees it."""
         view: View = sample["views"][index]
         source = sample["images"][index]
-        feature_map = self.put(source if source.is_floating_point() else self.feature_map(source)).to(
-            self.dtype
-        )
-        saliency = None
+        feature_map = self.put(source) if source.is_floating_point() else self.feature_map(source)
+        feature_map, saliency = feature_map.to(self.dtype), None
         if self.backbone.has_saliency:
             feature_map, saliency = feature_map[:-1], feature_map[-1].float()
         boxes = view.from_original(self.put(sample["proposals"]))
@@ -111,8 +110,8 @@ class WeakDetector(nn.Module):
         if not scores.isfinite().all():
             raise FloatingPointError(f"{sample['file_name']}: the model's scores are not finite")
         return {
-            "instances": select(size, boxes, scores, *self.cuts),
-            "best": best_of_each_class(size, boxes, scores),
+            "instances": select(size, boxes, scores, *self.cuts, self.vote),
+            "best": best_of_each_class(size, boxes, scores, self.vote),
         }
 
     def forward(self, samples: list[Sample]) -> Losses | list[dict[str, Any]]:

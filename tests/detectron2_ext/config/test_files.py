@@ -13,7 +13,7 @@ def load(tmp_path, text, *options):
 
 
 def test_values_as_people_type_them(tmp_path):
-    text = '\ufeff_BASE_: voc12.yaml\r\nSOLVER:\r\n  BASE_LR: 1e-3\r\n  STEPS: (5, 9)\r\n'
+    text = "\ufeff_BASE_: voc12.yaml\r\nSOLVER:\r\n  BASE_LR: 1e-3\r\n  STEPS: (5, 9)\r\n"
     text += 'DATASETS:\r\n  TEST: ("a",)\r\n'
     cfg = load(
         tmp_path, text, "DATASETS.TRAIN", "my photos/tags.csv", "WSOD.CPE.T", "2", "WSOD.CPE.SHARED", "true"
