@@ -3,7 +3,7 @@ ENV   := $(CURDIR)/.venv
 BIN   := $(ENV)/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 
-.PHONY: env demo test lint
+.PHONY: env demo test bench lint
 
 env: .venv/.installed
 
@@ -22,6 +22,10 @@ demo: env
 
 test: env
 	"$(BIN)/python" -m pytest -n 2
+
+# DATASET=voc_2007_val gives it real photos, and the true boxes that recall needs.
+bench: env
+	"$(BIN)/python" -m tests.benchmarks.run $(if $(DATASET),--dataset "$(DATASET)")
 
 lint: env
 	"$(BIN)/ruff" check .

@@ -15,9 +15,9 @@ from .refinement import small_linear
 class BoxScorer(nn.Module):
     """It reads a grid of means whose outer ring lies outside the box, and the box's own mean and size."""
 
-    def __init__(self, sizes: Sizes, bins: int, width: int, hidden: int):
+    def __init__(self, sizes: Sizes, bins: int, width: int, hidden: int, dropout: float):
         super().__init__()
-        self.bins = bins
+        self.bins, self.dropout = bins, dropout
         self.narrow = nn.Linear(sizes.channels, width - 1)
         self.from_grid, self.from_box = (
             nn.Linear(bins**2 * width, hidden),
@@ -32,15 +32,21 @@ class BoxScorer(nn.Module):
         """Logits [N, C] and deltas [N, 4], from `cells` [H, W, K] in the precision to work in,
         `foreground` [H, W, 1], `boxes` [N, 4] in cells, and the `means` [N, K] of the cells in each.
         """
+        kept = F.dropout(means.new_ones(means.shape[1]), self.dropout, self.training)
         precision = torch.autocast(cells.device.type, cells.dtype, enabled=cells.dtype != torch.float32)
         with precision:
-            narrow = self.narrow(cells)
+            narrow = self.narrow(cells * kept.to(cells.dtype))
         plane = torch.cat([narrow.float(), 2 * foreground], 2)
-        grid = box_means(plane, widened(boxes, 1 / (self.bins - 2)), self.bins).flatten(1)
+        grid = box_means(plane, widened(boxes, 1 / (self.bins - 2)), self.bins)
         size = ((boxes[:, 2:] - boxes[:, :2]).clamp(min=0.1) / 10).log()
+        # Training reads the grid mirrored half the time, and testing reads it both ways.
+        mirrors = [bool(torch.rand(()) < 0.5)] if self.training else [False, True]
         with precision:
-            hidden = self.from_grid(grid) + self.from_box(torch.cat([means, size], 1))
-        out = self.out(F.dropout(hidden.float().relu(), 0.2, self.training))
+            grids = torch.stack([grid.flip(2) if mirror else grid for mirror in mirrors]).flatten(2)
+            hidden = self.from_grid(grids) + self.from_box(torch.cat([means * kept, size], 1))
+        out = self.out(F.dropout(hidden.float().relu(), self.dropout, self.training))
+        out[:, :, 0] *= out.new_tensor([-1.0 if mirror else 1.0 for mirror in mirrors])[:, None]
+        out = out.mean(0)
         return out[:, 5:] + out[:, 4:5], out[:, :4]  # all classes share what makes a box fit
 
 

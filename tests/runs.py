@@ -11,6 +11,7 @@ from detectron2_ext.engine.run import Mode, run
 ROOT = Path(__file__).parents[1]
 TINY = [
     *("MODEL.DEVICE", "cpu", "MODEL.PRECISION", "fp32", "MODEL.BACKBONE.WEIGHTS", ""),
+    *("MODEL.BACKBONE.TIMM_NAME", "test_vit"),
     *("MODEL.VGG.DEPTHS", "1,1,1,1,1", "MODEL.VGG.WIDTHS", "4,4,8,8,8", "MODEL.ROI_BOX_HEAD.FC_DIM", "16"),
     *("INPUT.SIDES_TRAIN", "96,128", "INPUT.SIDES_TEST", "96,128"),
     *("DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN", "40", "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST", "40"),

@@ -32,6 +32,7 @@ class MapContrast(Head):
         *,
         t: float = 4.0,
         contrast: bool = True,
+        upright: float = 0.2,
         context_weight: float = 0.2,
         overlooked: float = 0.3,
         levels: tuple[float, ...] = (0.4, 0.55),
@@ -41,14 +42,15 @@ class MapContrast(Head):
         bins: int = 5,
         width: int = 64,
         hidden: int = 384,
+        dropout: float = 0.2,
     ):
         super().__init__()
         if stages < 1 or bins < 3 or len(levels) != 2 or t <= 0:
             raise ValueError("it needs 1 or more STAGES, 3 or more BINS, two LEVELS and T above 0")
         self.miner, self.t, self.contrast, self.regress = miner, t, contrast, regress
-        self.boxes_per_image = boxes_per_image
+        self.upright, self.boxes_per_image = upright, boxes_per_image
         self.maps = ClassMaps(sizes, context_weight, overlooked, levels)
-        self.stages = nn.ModuleList(BoxScorer(sizes, bins, width, hidden) for _ in range(stages))
+        self.stages = nn.ModuleList(BoxScorer(sizes, bins, width, hidden, dropout) for _ in range(stages))
 
     def prepare(self, bags: Iterable[Bag]) -> None:
         self.maps.fit(bags)
@@ -66,6 +68,9 @@ class MapContrast(Head):
         inside, nearby = (
             box_sums(maps, torch.cat([boxes, widened(boxes, 0.5)]))[:, 0, 0].clamp(min=0).chunk(2)
         )
+        # Objects stand side by side far more often than on top of each other, so wide boxes merge more.
+        sides = (boxes[:, 2:] - boxes[:, :2]).clamp(min=0.1)
+        contrast = contrast * (sides[:, 1:] / sides.sum(1, keepdim=True)) ** (2 * self.upright)
         if alone:
             return contrast * (inside / (maps.sum((0, 1)) + 0.1)).sqrt()
         return contrast * inside / (nearby + 0.1)
@@ -86,7 +91,7 @@ class MapContrast(Head):
 
         def judge(fit: Tensor, deltas: Tensor, boxes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
             moved = clipped(apply_deltas(boxes, deltas), cells.shape[:2]) if self.regress else boxes
-            return fit * self.wholeness(maps, moved).sqrt(), moved
+            return fit * self.wholeness(maps, moved) ** 0.75, moved
 
         if bag.labels is None:
             fits, deltas = map(torch.stack, zip(*read(boxes), strict=True))

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Record], test: Sequence[Record]) -> None:
     """Give a model with a frozen backbone its cache, and fill it, each process taking a share.
 
-    Test images are cached only when they have one view. Ten would take much room and be read once.
+    Test images are cached only when they have one or two views. Ten would take much room and be read once.
     """
     if not (cfg.DATALOADER.CACHE_MAPS and model.frozen):
         return
@@ -32,7 +32,7 @@ def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Record], test:
     cache = MapCache(model.backbone, (*settings, model.pixel_mean.tolist(), model.pixel_std.tolist()))
     for_training, for_testing = Mapper(cfg, model, training=True), Mapper(cfg, model, training=False)
     wanted = [(record, view) for record in train for view in for_training.views(record)]
-    if len(for_testing.choices) == 1:
+    if len(for_testing.choices) <= 2:
         wanted += [(record, view) for record in test for view in for_testing.views(record)]
     jobs = list({cache.path(*job): job for job in wanted}.values())[comm.get_rank() :: comm.get_world_size()]
     missing = [job for job in jobs if not cache.path(*job).exists()]

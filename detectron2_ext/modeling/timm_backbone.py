@@ -8,13 +8,34 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
-from timm.layers import Attention
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from ..errors import InputError
 from .backbone import MapBackbone, load_exactly
-from .hardware import device_of, dtype_of
 from .pretrained import read_tensors
+
+
+class _WatchAttention(TorchFunctionMode):
+    """Keeps the last attention's queries and keys, [B, heads, tokens, width] each.
+
+    On a CPU in bf16 it also attends one head at a time, which stays in cache and beats the fused kernel.
+    """
+
+    last: tuple[Tensor, Tensor] | None = None
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        plain = all(
+            value is None or (isinstance(value, int | float) and not value) for value in kwargs.values()
+        )
+        if func is F.scaled_dot_product_attention and len(args) == 3 and plain:
+            q, k, v = args
+            self.last = q, k
+            if v.is_cpu and v.dtype == torch.bfloat16:
+                heads = zip((q * q.shape[-1] ** -0.5).unbind(1), k.unbind(1), v.unbind(1), strict=True)
+                return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], 1)
+        return func(*args, **kwargs)
 
 
 @BACKBONE_REGISTRY.register()
@@ -38,18 +59,6 @@ class FrozenTimm(MapBackbone):
         self.channels = model.num_features
         self.stride = model.feature_info[-1]["reduction"] if hasattr(model, "feature_info") else 32
 
-        self.attended: Tensor | None = None
-        layers = [module for module in model.modules() if isinstance(module, Attention)]
-        # On a CPU in bf16, plain products are faster than the fused kernel.
-        plain = device_of(cfg).type == "cpu" and dtype_of(cfg) == torch.bfloat16
-        for layer in layers if plain else layers[-1:]:
-            layer.fused_attn = False  # type: ignore[misc]
-        if layers and getattr(model, "cls_token", None) is not None:
-            layers[-1].attn_drop.register_forward_pre_hook(self._keep_attention)
-
-    def _keep_attention(self, _: nn.Module, inputs: tuple[Tensor]) -> None:
-        self.attended = inputs[0][:, :, 0, self.model.num_prefix_tokens :].float().mean(1)
-
     @property
     def size_divisibility(self) -> int:
         return self.stride
@@ -62,13 +71,19 @@ class FrozenTimm(MapBackbone):
         grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
         if self.fixed_size:
             images = F.interpolate(images, self.fixed_size, mode="bilinear", antialias=True)
-        maps = self.model.forward_features(images).float()
+        with _WatchAttention() as attention:
+            maps = self.model.forward_features(images).float()
+        prefix = getattr(self.model, "num_prefix_tokens", 0)
         if maps.ndim == 3:  # tokens
             rows = images.shape[2] // self.stride
-            maps = maps[:, getattr(self.model, "num_prefix_tokens", 0) :].mT.unflatten(2, (rows, -1))
+            maps = maps[:, prefix:].mT.unflatten(2, (rows, -1))
         elif getattr(self.model, "output_fmt", "NCHW") == "NHWC":
             maps = maps.permute(0, 3, 1, 2)
-        saliency = maps.norm(dim=1) if self.attended is None else self.attended.view_as(maps[:, 0])
+        saliency = maps.norm(dim=1)
+        if attention.last and getattr(self.model, "cls_token", None) is not None:
+            q, k = (x.float() for x in attention.last)
+            looks = ((q[:, :, :1] * k).sum(3) * q.shape[3] ** -0.5).softmax(2)
+            saliency = looks.mean(1)[:, prefix:].view_as(saliency)
         maps = torch.cat(
             [maps, (saliency / saliency.mean((1, 2), keepdim=True).clamp(min=1e-12))[:, None]], 1
         )

@@ -2,6 +2,7 @@
 
 import io
 import multiprocessing
+import pickle
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -30,7 +31,7 @@ def opencv_search(image, least_side):
 
 
 def selective_search_rows(dataset_spec, count):
-    """Both searches in turn, on one thread, on the first `count` images of a dataset with true boxes.
+    """Both searches in turn, on one thread, on the first `count` images of a dataset. Recall needs true boxes.
 
     Seconds are of processor time per image. "Equal count" cuts both lists of an image to the shorter one.
     """
@@ -59,12 +60,16 @@ def selective_search_rows(dataset_spec, count):
     rows = {"images": len(equal), "speedup": seconds["opencv"] / seconds["ours"]}
     rows["equal_count"] = float(np.mean(equal))
     for name, proposals in found.items():
+        rows[name] = {
+            "seconds": seconds[name] / len(equal),
+            "boxes": float(np.mean(list(map(len, proposals)))),
+        }
+        if not dataset.truth:
+            continue
         cut = [boxes[:size] for boxes, size in zip(proposals, equal, strict=True)]
         pairs = zip(dataset.truth, cut, strict=True)
         best = [iou(truth.boxes[~truth.difficult], boxes).max(axis=1) for truth, boxes in pairs]
-        rows[name] = {
-            "seconds": seconds[name] / len(equal),
-            "boxes": float(np.mean([len(boxes) for boxes in proposals])),
+        rows[name] |= {
             "recall_at_equal_count": recall(dataset.truth, cut),
             "mean_best_iou_at_equal_count": float(np.concatenate(best).mean()),
             "recall_at_2000": recall(dataset.truth, (boxes[:2000] for boxes in proposals)),
@@ -104,7 +109,14 @@ def store_rows(images=120_000, boxes=2000):
         seconds = time.perf_counter() - start
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             megabytes = pool.submit(worker_megabytes, proposals).result()
+        # Detectron2 unpickles every box in each process. A tenth of the images is timed, and scaled up.
+        blob = pickle.dumps({"boxes": [zeros + i for i in range(images // 10)]})
+        start = time.perf_counter()
+        pickle.loads(blob)
+        baseline = 10 * (time.perf_counter() - start)
         return {
+            "speedup": baseline / seconds,
+            "baseline_seconds": baseline,
             "file_gigabytes": path.stat().st_size / 1e9,
             "open_seconds": seconds,
             "worker_private_megabytes": megabytes,

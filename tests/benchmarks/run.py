@@ -1,0 +1,58 @@
+"""Time the product beside its baselines, in turn, and write output/bench.json."""
+
+import argparse
+import json
+from importlib.resources import files
+from pathlib import Path
+
+import torch
+
+from detectron2_ext.files import write_text
+from tests.benchmarks import commands, model
+
+PHOTO = files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"
+
+
+def rows(args):
+    for device in args.devices:
+        suffix = "" if device == args.devices[0] else f"_{device}"
+        for name, figures in model.model_rows(
+            args.dataset, device, args.weights, 2 if device == "cpu" else 10
+        ):
+            yield name + suffix, figures | {"device": device}
+        yield (
+            "memory_1200" + suffix,
+            model.memory_row(args.dataset, device, args.weights) | {"device": device},
+        )
+    if not args.model_only:
+        from tests.benchmarks import proposals  # needs OpenCV
+
+        yield "selective_search", proposals.selective_search_rows(args.dataset, 30)
+        yield "store", proposals.store_rows()
+        yield "scoring", commands.scoring_row()
+        yield "help", commands.help_row()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", default=str(PHOTO), help="real images; by default, one photo")
+    parser.add_argument(
+        "--devices", nargs="+", default=["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
+    )
+    parser.add_argument("--weights", default="hub", help="as MODEL.BACKBONE.WEIGHTS")
+    parser.add_argument("--model-only", action="store_true")
+    parser.add_argument("--output", type=Path, default=Path("output/bench.json"))
+    args = parser.parse_args()
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    results = {}
+    for name, figures in rows(args):
+        if "floor_seconds" in figures:
+            figures["times_floor"] = figures["seconds"] / figures["floor_seconds"]
+        results[name] = figures
+        rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.3g}"))
+        print(f"{name:22}", "  ".join(f"{key} {value}" for key, value in rounded.items()), flush=True)
+        write_text(args.output, json.dumps(results, indent=1))
+
+
+if __name__ == "__main__":
+    main()
