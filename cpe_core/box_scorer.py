@@ -53,8 +53,9 @@ class BoxScorer(nn.Module):
 def scorer_losses(
     logits: Tensor, deltas: Tensor, boxes: Tensor, seeds: Seeds | None, suspect: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The losses of `logits` [N, C] and `deltas` [N, 4]. The goal rises from 0 to 1 as IoU does from 0.3 to 0.7.
+    """The losses of `logits` [N, C] and `deltas` [N, 4].
 
+    The goal rises from 0 to 1 as the IoU with a seed does from 0.3 to 0.7.
     Away from its seeds, a class teaches nothing where it is `suspect` [N, C]: that may be another instance.
     """
     if seeds is None:

@@ -45,34 +45,52 @@ def _fit(weight: Tensor, bias: Tensor, loss: Callable[[Tensor], Tensor], images:
     bias.requires_grad_(False)
 
 
-def evidence(
-    means: Tensor, sizes: Tensor, overlooked: Tensor, labels: Tensor, context_weight: float
-) -> Tensor:
-    """[I, R, C] how much each region speaks for each tag, from 0 to 1 for the image's best region.
+def _weighted(means: Tensor, weights: Tensor) -> Tensor:
+    """[I, K] the mean of each image's regions [I, R, K] under `weights` [I, R]; 0 where they are all 0."""
+    return (F.normalize(weights, p=1)[:, None] @ means)[:, 0]
 
-    `means` is [I, R, K], `sizes` and `overlooked` are [I, R], and `labels` is [I, C].
+
+def with_lookalikes(labels: Tensor, looks: Tensor, alike: float) -> Tensor:
+    """`labels` [I, C] with each tag's look-alikes added, so that all of the object explains the tag, and not
+    only the detail that tells them apart.
+
+    Classes are alike if the means of their images' `looks` [I, K] are within the cosine `alike`, and if that
+    is not because they share their images.
+    """
+    typical, counts = F.normalize(labels.T @ looks), labels.sum(0)
+    apart = labels.T @ labels < 0.1 * counts.minimum(counts[:, None])
+    return (labels + labels @ ((typical @ typical.T > alike) & apart).float()).sign()
+
+
+def tag_directions(means: Tensor, sizes: Tensor, noticed: Tensor, labels: Tensor, context: float) -> Tensor:
+    """[C, K] the weights of a tag classifier that is pooled over regions.
+
+    `means` is [I, R, K], `sizes` and `noticed` are [I, R], and `labels` is [I, C]. What the backbone has not
+    noticed cannot explain a tag, and is a negative of weight `context`. Or else water would be a boat.
     """
     weight, bias = means.new_zeros(labels.shape[1], means.shape[2]), means.new_full(labels.shape[1:], -3.0)
-    log_shares = F.normalize(sizes.sign(), p=1).log()[..., None]
-    # What the backbone overlooks is a negative for every class, or else water would be a boat and rails a train.
-    context = (F.normalize(sizes * overlooked, p=1)[:, None] @ means)[:, 0]
+    overlooked = _weighted(means, sizes * ~noticed)
+    every, salient = (F.normalize(x.sign(), p=1).log()[..., None] for x in (sizes, sizes * noticed))
 
     def loss(batch: Tensor) -> Tensor:
-        pooled = (F.linear(means[batch], weight, bias) + log_shares[batch]).logsumexp(1)
+        log_shares = torch.where(labels[batch, None] > 0, salient[batch], every[batch])
+        pooled = (F.linear(means[batch], weight, bias) + log_shares).logsumexp(1)
         wrong = F.binary_cross_entropy_with_logits(pooled, labels[batch], reduction="none")
-        return (wrong + context_weight * F.softplus(F.linear(context[batch], weight))).sum(1).mean()
+        return (wrong + context * F.softplus(F.linear(overlooked[batch], weight))).sum(1).mean()
 
     _fit(weight, bias, loss, len(means), decay=0.03)
-    return F.normalize(F.linear(means, weight).relu_().mul_(labels[:, None]), p=torch.inf, dim=1)
+    return weight
 
 
 class ClassMaps(nn.Module):
-    def __init__(self, sizes: Sizes, context_weight: float, overlooked: float, levels: tuple[float, ...]):
-        """Regions with less saliency than `overlooked` are context. Evidence under the first of `levels`
-        is background, and over the second it is the class.
+    def __init__(
+        self, sizes: Sizes, context: float, overlooked: float, alike: float, levels: tuple[float, ...]
+    ):
+        """Regions with less saliency than `overlooked` are not noticed. Evidence for a tag is 1 in the
+        image's best region. Under the first of `levels` it means background, and over the second the class.
         """
         super().__init__()
-        self.context_weight, self.overlooked, self.levels = context_weight, overlooked, levels
+        self.context, self.overlooked, self.alike, self.levels = context, overlooked, alike, levels
         self.scale = nn.Parameter(torch.ones(()), requires_grad=False)
         self.classifier = nn.Linear(sizes.channels, sizes.classes + 1).requires_grad_(False)
 
@@ -81,7 +99,15 @@ class ClassMaps(nn.Module):
         means, sizes, saliency, labels = map(torch.stack, zip(*rows, strict=True))
         self.scale.data = DEVIATION / means[:500][sizes[:500] > 0].std().clamp(min=1e-6)
         means *= self.scale
-        best, classes = evidence(means, sizes, saliency < self.overlooked, labels, self.context_weight).max(2)
+        noticed = saliency >= saliency.amax(1, keepdim=True).clamp(max=self.overlooked)
+        looks = _weighted(means, sizes * saliency) - _weighted(means, sizes * ~noticed).mean(0)
+        wider = with_lookalikes(labels, looks, self.alike)
+        directions = tag_directions(means, sizes, noticed, wider, self.context)
+
+        def evidence(image: Tensor, tags: Tensor) -> tuple[Tensor, Tensor]:
+            return F.normalize((image @ directions.T).relu() * tags, p=torch.inf, dim=0).max(1)
+
+        best, classes = map(torch.stack, zip(*map(evidence, means, labels), strict=True))
         low, high = self.levels
         classes[best <= high] = labels.shape[1]
         sure = ((best < low) | (best > high)) & (sizes > 0)

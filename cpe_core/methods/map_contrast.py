@@ -35,6 +35,7 @@ class MapContrast(Head):
         upright: float = 0.2,
         context_weight: float = 0.2,
         overlooked: float = 0.3,
+        alike: float = 0.9,
         levels: tuple[float, ...] = (0.4, 0.55),
         stages: int = 2,
         regress: bool = True,
@@ -49,7 +50,7 @@ class MapContrast(Head):
             raise ValueError("it needs 1 or more STAGES, 3 or more BINS, two LEVELS and T above 0")
         self.miner, self.t, self.contrast, self.regress = miner, t, contrast, regress
         self.upright, self.boxes_per_image = upright, boxes_per_image
-        self.maps = ClassMaps(sizes, context_weight, overlooked, levels)
+        self.maps = ClassMaps(sizes, context_weight, overlooked, alike, levels)
         self.stages = nn.ModuleList(BoxScorer(sizes, bins, width, hidden, dropout) for _ in range(stages))
 
     def prepare(self, bags: Iterable[Bag]) -> None:

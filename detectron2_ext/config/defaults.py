@@ -55,6 +55,7 @@ KEYS = {
         "IMS_PER_BATCH": 4,
         "BASE_LR": 2e-3,
         "MOMENTUM": 0.9,
+        "NESTEROV": False,
         "WEIGHT_DECAY": 1.25e-4,
         "BIAS_LR_FACTOR": 2.0,
         "WEIGHT_DECAY_BIAS": 0.0,

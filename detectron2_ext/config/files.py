@@ -15,7 +15,7 @@ from detectron2.config import get_cfg as detectron2_cfg
 
 from ..errors import InputError, some
 from .defaults import KEYS, RUN_FORMAT, get_cfg
-from .rules import INSTEAD, check_values
+from .rules import INSTEAD, OURS_ONLY, check_values
 from .values import convert
 
 type Setting = tuple[str, str, Any]  # where it was given, its dotted key, its value
@@ -98,6 +98,8 @@ def _apply(cfg: CfgNode, where: str, key: str, value: Any) -> None:
         for parent in parents:
             node = node[parent]
         if not isinstance(node[leaf], dict):
+            if key.startswith(OURS_ONLY) and key not in dict(_flatten(KEYS)):
+                raise InputError(f"{where}: Detectron2's {key} has no effect here")
             node[leaf] = convert(value, node[leaf], f"{where}: {key}")
             return
     close = difflib.get_close_matches(key.upper(), dict(_flatten(cfg)), 1)

@@ -1,9 +1,11 @@
 """Values that have the right type and still cannot work."""
 
+import re
 from functools import reduce
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from ..data.limits import MAX_PROPOSALS
 from ..errors import InputError
@@ -33,11 +35,22 @@ INSTEAD = {
 }
 
 
+# Nothing reads Detectron2's other keys in these sections. MODEL's are left for backbones from plug-ins.
+OURS_ONLY = ("DATALOADER.", "DATASETS.", "INPUT.", "SOLVER.", "TEST.")
+
+
 def check_values(cfg: CfgNode) -> None:
     def get(key: str) -> Any:
         return reduce(getattr, key.split("."), cfg)
 
-    for key, choices in CHOICES.items():
+    registries = {"MODEL.BACKBONE.NAME": BACKBONE_REGISTRY, "MODEL.META_ARCHITECTURE": META_ARCH_REGISTRY}
+    registered = {  # Detectron2's own need true boxes or lack what the detector asks of a backbone
+        key: tuple(name for name, part in registry if not part.__module__.startswith("detectron2."))
+        for key, registry in registries.items()
+    }
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", cfg.MODEL.DEVICE):
+        raise InputError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}, and must be auto, cpu or cuda")
+    for key, choices in (CHOICES | registered).items():
         if get(key) not in choices:
             raise InputError(f"{key} is {get(key)!r}, and must be one of {', '.join(choices)}")
     for key in POSITIVE + NOT_NEGATIVE:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from ..progress import ahead
@@ -41,6 +42,9 @@ def load(mapper: Mapper, jobs: Iterable[tuple[Item, int]]) -> Iterator[dict[str,
     def make(job: tuple[Item, int]) -> dict[str, Any]:
         (record, proposals, row), draw = job
         sample = mapper(record, proposals[row], draw) | {"draw": draw}
-        return pin_memory(sample) if mapper.pin else sample
+        if mapper.device.type != "cuda":
+            return sample
+        with torch.cuda.device(mapper.device):  # a new thread would start on GPU 0
+            return pin_memory(sample)
 
     return ahead(make, jobs, mapper.threads) if mapper.threads else map(make, jobs)

@@ -35,7 +35,7 @@ class Mapper:
             max(model.backbone.size_divisibility, 1),
         )
         self.cache = model.cache
-        self.threads, self.pin = cfg.DATALOADER.NUM_WORKERS, model.device.type == "cuda"
+        self.threads, self.device = cfg.DATALOADER.NUM_WORKERS, model.device
         sides = cfg.INPUT.SIDES_TRAIN if training else cfg.INPUT.SIDES_TEST
         flips = cfg.INPUT.RANDOM_FLIP == "horizontal" if training else cfg.TEST.AUG.FLIP
         self.choices = [(side, flip) for side in sorted(sides) for flip in (False, True)[: 1 + flips]]

@@ -3,17 +3,10 @@
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
-from detectron2.structures import Boxes
 from torch import Tensor, nn
 
+from .dense import Dense
 from .pool_cpu import roi_pool_cpu
-
-
-class Dense(nn.Linear):
-    """A linear layer and a ReLU, in the precision of its input."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.linear(x, self.weight.to(x.dtype), self.bias.to(x.dtype)).relu_()
 
 
 class BoxHead(nn.Module):
@@ -22,8 +15,9 @@ class BoxHead(nn.Module):
         node = cfg.MODEL.ROI_BOX_HEAD
         self.size, self.stride, self.auto = node.POOLER_RESOLUTION, shape.stride, node.POOLER_TYPE == "auto"
         kind = "ROIPool" if self.auto else node.POOLER_TYPE
-        # It gets boxes in cells, since it refuses a stride that is no power of 2.
-        self.pooler = ROIPooler(self.size, (1.0,), node.POOLER_SAMPLING_RATIO, kind)
+        # Only its one kernel is kept, since the wrapper may wait for the GPU. That gets boxes in cells,
+        # since the wrapper refuses a stride that is no power of 2.
+        self.pooler = ROIPooler(self.size, (1.0,), node.POOLER_SAMPLING_RATIO, kind).level_poolers[0]
         inputs = [shape.channels * self.size**2] + [node.FC_DIM] * node.NUM_FC
         fcs = [Dense(width, node.FC_DIM) for width in inputs[:-1]]
         if not cfg.MODEL.BACKBONE.WEIGHTS:
@@ -36,9 +30,8 @@ class BoxHead(nn.Module):
         """[K, H, W] and [N, 4] -> [N, size, size, K]."""
         if self.auto and feature_map.is_cpu:
             return roi_pool_cpu(feature_map, boxes, self.stride, self.size)
-        pooled = self.pooler(
-            [feature_map[None].float()], [Boxes(boxes * (1 / self.stride))]
-        )  # it has no bf16
+        rois = nn.functional.pad(boxes * (1 / self.stride), (1, 0))
+        pooled = self.pooler(feature_map[None].float(), rois)  # it has no bf16
         return pooled.to(feature_map.dtype).permute(0, 2, 3, 1)
 
     def forward(self, feature_map: Tensor, boxes: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor
 from torchvision.ops import nms
 
-
 from cpe_core.geometry import clipped, voted
 
 

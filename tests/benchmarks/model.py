@@ -46,7 +46,7 @@ def matrix_rate(device, dtype):
 
 
 def flops(model, sample, training):
-    """The products in the convolutions, fc6 and fc7. Training adds those for weights' and inputs' gradients."""
+    """The products in the convolutions, fc6 and fc7. Training adds those of the gradients."""
     total = 0
     for view in sample["views"]:
         (height, width), trained_before = view.size, False
@@ -63,7 +63,7 @@ def flops(model, sample, training):
 
 
 class Setup:
-    """One real image with its proposals. A step is one image and one update, as on each of the paper's GPUs."""
+    """One real image with its proposals. A step is one image and one update, as on each of 4 GPUs."""
 
     def __init__(self, dataset, device, weights):
         self.device, self.weights = device, weights

@@ -31,7 +31,7 @@ def opencv_search(image, least_side):
 
 
 def selective_search_rows(dataset_spec, count):
-    """Both searches in turn, on one thread, on the first `count` images of a dataset. Recall needs true boxes.
+    """Both searches in turn, on one thread, on the first `count` images of a dataset. Recall needs boxes.
 
     Seconds are of processor time per image. "Equal count" cuts both lists of an image to the shorter one.
     """

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cpe_core.averages import box_means
+from cpe_core.class_maps import with_lookalikes
 from cpe_core.geometry import iou, voted
 from cpe_core.methods.map_contrast import MapContrast, side_contrast
 from cpe_core.methods.peaks import Peaks
@@ -31,6 +32,14 @@ def test_contrast_is_full_on_the_sides_where_the_object_ends():
     whole, left_part = side_contrast(maps, torch.tensor([[4.0, 4, 16, 12], [4, 4, 12, 12]]), 4.0)[..., 0].T
     assert whole.tolist() == pytest.approx([1, 1, 1, 1], abs=1e-5)
     assert left_part.tolist() == pytest.approx([1, 0, 1, 1], abs=1e-5)
+
+
+def test_classes_are_alike_by_their_looks_and_not_by_sharing_images():
+    labels = torch.tensor(
+        [[1.0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 1, 1], [0, 0, 1, 0], [0, 0, 0, 0]]
+    )
+    looks = torch.tensor([[1.0, 0.1], [1, -0.1], [0, 1], [0, 1], [0, 1], [1, 0]])
+    assert with_lookalikes(labels, looks, 0.9).tolist() == [[1, 1, 0, 0], [1, 1, 0, 0], *labels[2:].tolist()]
 
 
 def test_worked_vote():

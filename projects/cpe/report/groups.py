@@ -44,7 +44,12 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     names, folders = _differences(groups), tails([os.path.abspath(g.runs[0].folder) for g in groups])
     for group, name, folder in zip(groups, names, folders, strict=True):
         if len(groups) == 1:
-            group.name = os.path.commonprefix([x.name for x in group.runs]).rstrip("_-. ") or "base"
+            shared = os.path.commonprefix([os.path.abspath(x.folder) for x in group.runs])
+            if (
+                len(group.runs) > 1
+            ):  # voc07/seed0 and voc07/seed1, like voc07_seed0 and voc07_seed1, are voc07
+                shared = shared.removesuffix("seed").rstrip("_-. " + os.sep)
+            group.name = PurePath(shared).name or "base"
         elif names.count(name) > 1 or len(name) > NAMED_KEYS:
             group.name = f"{folder} ({some(name, 2)})" if name else folder
         else:

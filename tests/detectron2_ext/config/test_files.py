@@ -34,6 +34,8 @@ def test_values_as_people_type_them(tmp_path):
         ("_BASE_: mine.yaml", "leads back to itself"),
         ("_BASE_: voc7.yaml", r"voc7\.yaml: no such config.*voc07\.yaml"),
         ("INPUT: {MIN_SIZE_TRAIN: [480]}", "Set INPUT.SIDES_TRAIN"),
+        ("SOLVER: {CLIP_GRADIENTS: {ENABLED: true}}", "has no effect"),
+        ("MODEL: {BACKBONE: {NAME: vgg}}", "one of .*DilatedVGG"),
         ("MODEL: {PRECISION: fp16}", "one of auto, bf16, fp32"),
         ("SOLVER: {MAX_ITER: 0}", "1 or more"),
         ("RUN_FORMAT: 2", "newer cpe-wsod"),

@@ -74,6 +74,16 @@ def test_the_hardware_changes_neither_updates_nor_metrics(probed, tmp_path, monk
     assert json.loads(alone) and alone == (shared / "eval/val/detections.json").read_text()
 
 
+def test_processes_share_the_gradients_that_bf16_adds_in_place(options, tmp_path):
+    options = [*options, *STEEP, "MODEL.PRECISION", "bf16", "DATASETS.TEST", "()", "SOLVER.MAX_ITER", "1"]
+    first = check_inputs(load_config("voc07.yaml", options, CONFIGS), Mode()).model.box_head.fcs[0].weight
+    alone, _ = train(options)
+    result = two_processes(*options, "OUTPUT_DIR", tmp_path / "shared")
+    assert result.returncode == 0, result.stderr
+    one, two = (weights(folder)["box_head.fcs.0.weight"] - first for folder in (alone, tmp_path / "shared"))
+    assert (one - two).norm() < 1e-3 * one.norm()
+
+
 def test_a_failed_process_ends_the_job(probed, tmp_path, monkeypatch):
     monkeypatch.setenv("PROBE", "crash 1 train 3")
     result = two_processes(*probed)

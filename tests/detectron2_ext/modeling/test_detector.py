@@ -3,6 +3,7 @@ import pytest
 import torch
 import torchvision
 from safetensors.torch import save_file
+from torch._subclasses import FakeTensor, FakeTensorMode
 
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
@@ -95,3 +96,13 @@ def test_pretrained_fc6_and_fc7_see_the_layout_they_were_trained_on(names, tmp_p
     save_file({key: t for key, t in tensors.items() if not key.startswith(names[1])}, path)
     with pytest.raises(InputError, match=r"vgg\.safetensors does not fit"):
         model.backbone.load_pretrained(path, model.box_head.fcs)
+
+
+def test_a_training_step_reads_no_value_back_from_the_device():
+    """Fake tensors have shapes and no values, so whatever would wait for a GPU raises."""
+    cfg, model = build("MODEL.ROI_BOX_HEAD.POOLER_TYPE", "ROIPool")
+    one = sample(cfg, model, True, tags=(0, 2))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        losses = model([one])
+        sum(losses.values()).backward()
+    assert len(losses) == 5 and all(isinstance(loss, FakeTensor) for loss in losses.values())
