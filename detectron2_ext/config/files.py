@@ -13,6 +13,7 @@ import yaml
 from detectron2.config import CfgNode
 from detectron2.config import get_cfg as detectron2_cfg
 
+from ..dotted import dotted
 from ..errors import InputError, some
 from .defaults import KEYS, RUN_FORMAT, get_cfg
 from .rules import INSTEAD, OURS_ONLY, check_values
@@ -34,14 +35,6 @@ def import_plugin(path: str) -> None:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
         _imported[source] = name
-
-
-def _flatten(node: dict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 class _Loader(yaml.SafeLoader):
@@ -80,7 +73,7 @@ def _read(path: Path, packaged: Path | None, children: tuple[Path, ...] = ()) ->
     settings = (
         _read(_find(str(base), path.parent, packaged), packaged, (*children, path.resolve())) if base else []
     )
-    for key, value in _flatten(node):
+    for key, value in dotted(node):
         if key == "IMPORTS":
             value = [str(path.parent / name) for name in convert(value, (), f"{path}: {key}")]
         if key == "OUTPUT_DIR" and "RUN_FORMAT" in node:  # a run's own config follows its folder
@@ -98,11 +91,11 @@ def _apply(cfg: CfgNode, where: str, key: str, value: Any) -> None:
         for parent in parents:
             node = node[parent]
         if not isinstance(node[leaf], dict):
-            if key.startswith(OURS_ONLY) and key not in dict(_flatten(KEYS)):
+            if key.startswith(OURS_ONLY) and key not in dict(dotted(KEYS)):
                 raise InputError(f"{where}: Detectron2's {key} has no effect here")
             node[leaf] = convert(value, node[leaf], f"{where}: {key}")
             return
-    close = difflib.get_close_matches(key.upper(), dict(_flatten(cfg)), 1)
+    close = difflib.get_close_matches(key.upper(), dict(dotted(cfg)), 1)
     raise InputError(f"{where}: {key} is not a config key." + "".join(f" Did you mean {k}?" for k in close))
 
 
@@ -133,10 +126,10 @@ def dump_config(cfg: CfgNode) -> str:
 
     Leaving out the rest lets the file load under any Detectron2 release.
     """
-    ours, stock = dict(_flatten(KEYS)), dict(_flatten(detectron2_cfg()))
+    ours, stock = dict(dotted(KEYS)), dict(dotted(detectron2_cfg()))
     used = {name.upper() for name in (cfg.WSOD.HEAD, cfg.WSOD.MINER, *cfg.WSOD.PLUGINS)}
     tree: dict[str, Any] = {}
-    for key, value in _flatten(cfg):
+    for key, value in dotted(cfg):
         *parents, leaf = key.split(".")
         is_option = len(parents) == 2 and parents[0] == "WSOD"
         if parents[1] in used if is_option else key in ours or value != stock.get(key):
@@ -149,7 +142,7 @@ def dump_config(cfg: CfgNode) -> str:
 
 def differences(file: Path, cfg: CfgNode) -> Iterator[tuple[str, str]]:
     """Each key that `file` gives another value than `cfg` has, with a description. No plug-in is run."""
-    now = dict(_flatten(cfg))
+    now = dict(dotted(cfg))
     for where, key, value in _read(file, None):
         if key in now and (old := convert(value, now[key], f"{where}: {key}")) != now[key]:
             yield key, f"{key} was {old} and is {now[key]}"

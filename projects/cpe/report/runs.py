@@ -15,6 +15,7 @@ import yaml
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.data.parsing import naming, read_json, read_text
+from detectron2_ext.dotted import dotted
 from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.analysis import analyse
 from detectron2_ext.evaluation.detections import Results
@@ -95,7 +96,7 @@ def read_run(folder: Path) -> Run:
     if not isinstance(tree, dict):
         raise InputError(f"{config}: a config holds KEY: value lines")
     evaluations = [Evaluation(about.parent) for about in sorted(folder.glob(f"eval/*/{ABOUT}"))]
-    return Run(folder, dict(_dotted(tree)), sorted(evaluations, key=lambda each: each.trained_on))
+    return Run(folder, dict(dotted(tree)), sorted(evaluations, key=lambda each: each.trained_on))
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -104,11 +105,3 @@ def read_object(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path}: not a JSON object")
     return content
-
-
-def _dotted(tree: dict, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
