@@ -70,13 +70,13 @@ def submit_runs(args: argparse.Namespace, packaged: Path) -> None:
         print(f"warning: torch {torch.__version__} is a CPU build, and cannot use the GPUs", file=sys.stderr)
     if not args.eval_only:
         check_unclaimed(runs)
-    mode = Mode(args.resume, args.overwrite, args.eval_only)
-    runs = [checked(cfg, mode) for cfg in runs]
+    flags = {"resume": args.resume, "overwrite": args.overwrite, "eval_only": args.eval_only}
+    runs = [checked(cfg, Mode(**flags)) for cfg in runs]
     jobs = []
     for i, cfg in enumerate(runs):
         run_folder.save_config(cfg, logs / str(i))
         limits = {"warning": args.warning, "max_requeues": args.max_requeues}
-        jobs.append(Job(logs / str(i), Path.cwd(), cfg.OUTPUT_DIR, **vars(mode), **limits))
+        jobs.append(Job(logs / str(i), Path.cwd(), cfg.OUTPUT_DIR, **flags, **limits))
     try:
         queued = executor.submit_array(jobs)
     except FailedJobError:  # submitit has printed sbatch's reason

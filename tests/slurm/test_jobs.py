@@ -183,7 +183,7 @@ def test_weights_are_downloaded_before_the_job_is_queued(submit, options, monkey
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(SystemExit, match="could not download timm/vgg16"):
+    with pytest.raises(SystemExit, match="could not download timm/test_vit"):
         submit(*options, "MODEL.BACKBONE.WEIGHTS", "hub")
     assert not slurm("squeue", "--noheader")
 
