@@ -17,6 +17,10 @@ from tests.benchmarks.model import row, seconds
 def scoring_row(images=5000, each=100):
     """Reading and scoring a VOC-sized result, beside Detectron2's `voc_eval` on the same boxes."""
     from detectron2.evaluation.pascal_voc_evaluation import voc_eval
+    from detectron2.utils.file_io import PathManager
+
+    if hasattr(PathManager, "set_logging"):
+        PathManager.set_logging(False)  # iopath's telemetry prints a traceback
 
     rng, names = np.random.default_rng(0), [f"c{i:02d}" for i in range(20)]
     with tempfile.TemporaryDirectory() as name:

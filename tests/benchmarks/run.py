@@ -5,15 +5,14 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-import torch
-
 from detectron2_ext.files import write_text
-from tests.benchmarks import commands, model
 
 PHOTO = files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"
 
 
 def rows(args):
+    from tests.benchmarks import commands, model
+
     for device in args.devices:
         suffix = "" if device == args.devices[0] else f"_{device}"
         for name, figures in model.model_rows(
@@ -34,6 +33,8 @@ def rows(args):
 
 
 def main():
+    import torch  # not at the top: the store's worker imports this file, and its memory is measured
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dataset", default=str(PHOTO), help="real images; by default, one photo")
     parser.add_argument(
