@@ -31,6 +31,8 @@ class _OnCpu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, None, Tensor]:  # type: ignore[override]
         x, cast = ctx.saved_tensors
+        if ctx.weight.grad is None:  # cleared since the forward pass
+            ctx.weight.grad = torch.zeros_like(ctx.weight)
         for total, part in zip(ctx.weight.grad.split(ROWS), grad.split(ROWS, 1), strict=True):
             for rows, values in zip(total.split(64), _linear(part.T, x.T).split(64), strict=True):
                 rows += values  # few enough rows that their fp32 copy stays in cache
