@@ -7,6 +7,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import nn
 
+from .sgd import CarriedSGD
+
 
 def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     """Two groups, weights and biases. "factor" is a group's share of the learning rate."""
@@ -19,7 +21,9 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             groups[name.endswith("bias")]["params"].append(parameter)
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, solver.BASE_LR, fused=True)
-    return torch.optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV, fused=True)
+    if solver.NESTEROV:  # it needs the gradient apart from the momentum
+        return torch.optim.SGD(groups, solver.BASE_LR, solver.MOMENTUM, nesterov=True, fused=True)
+    return CarriedSGD(groups, solver.BASE_LR, solver.MOMENTUM)
 
 
 def learning_rate(solver: CfgNode, update: int) -> float:

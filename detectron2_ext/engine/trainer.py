@@ -53,14 +53,14 @@ class Trainer(TrainerBase):
         super().__init__()
         self.cfg, self.model = cfg, model.train()
         self.optimizer = build_optimizer(cfg.SOLVER, model)
+        # A weight that an update does not use gets zeros, the same after a resume and on any hardware.
+        for parameter in model.parameters():
+            parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         if state:
             self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))  # a copy lets go of the file
         self.updates = range(state.get("updates", 0), cfg.SOLVER.MAX_ITER)
         rank, world = comm.get_rank(), comm.get_world_size()
         self.images_per_step = cfg.SOLVER.IMS_PER_BATCH // world
-        # A weight that an update does not use gets zeros, the same after a resume and on any hardware.
-        for parameter in model.parameters():
-            parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         self.parallel = (
             DistributedDataParallel(
                 model, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
@@ -77,6 +77,7 @@ class Trainer(TrainerBase):
         rate = learning_rate(self.cfg.SOLVER, self.iter)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
+        self.optimizer.zero_grad(set_to_none=False)
         waited = 0.0
         for left in reversed(range(self.images_per_step)):
             start = time.perf_counter()
@@ -89,5 +90,4 @@ class Trainer(TrainerBase):
                 (values.sum() / self.images_per_step).backward()
             self.unread.append(Logged(self.iter, self.sample["file_name"], list(losses), values.detach()))
         self.optimizer.step()
-        self.optimizer.zero_grad(set_to_none=False)
         self.storage.put_scalars(lr=rate, data_time=waited, smoothing_hint=False)

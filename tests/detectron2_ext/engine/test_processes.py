@@ -36,6 +36,7 @@ def whole_batches(options):
     model, first = job.model.train(), {name: x.clone() for name, x in job.model.state_dict().items()}
     items = splits.training_items([splits.with_proposals(*job.train[0])], model.classes)
     mapper, optimizer = Mapper(cfg, model, training=True), build_optimizer(cfg.SOLVER, model)
+    optimizer = torch.optim.SGD(optimizer.param_groups)  # torch's own, with the same settings
     for group in optimizer.param_groups:
         group["lr"] *= group["factor"]
     for update in range(cfg.SOLVER.MAX_ITER):
