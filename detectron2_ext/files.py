@@ -1,11 +1,12 @@
 """Where derived files live, and how any file is written safely."""
 
+import hashlib
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 def cache_dir(name: str) -> Path:
@@ -14,6 +15,15 @@ def cache_dir(name: str) -> Path:
     folder = Path(os.environ.get("CPE_CACHE") or default) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def digest_of(settings: object, tensors: Mapping[str, Any]) -> str:
+    """A name for what is made from these settings and these named tensors."""
+    key = hashlib.sha256(repr(settings).encode())
+    for name, tensor in tensors.items():
+        key.update(name.encode())
+        key.update(tensor.cpu().contiguous().numpy())
+    return key.hexdigest()[:20]
 
 
 @contextmanager

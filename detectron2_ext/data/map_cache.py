@@ -1,14 +1,12 @@
-"""A frozen backbone's feature maps on disk, keyed by the image's content, the weights and the view."""
+"""What frozen layers make of an image, on disk, keyed by the image's content, the weights and the view."""
 
-import hashlib
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load, load_file, save
 from torch import Tensor
 
-from ..files import atomic_write, cache_dir
+from ..files import atomic_write, cache_dir, digest_of
 from .dataset import Record
 from .views import View
 
@@ -16,25 +14,27 @@ VERSION = 1  # raise it whenever the same image, weights and view would give ano
 
 
 class MapCache:
-    def __init__(self, backbone: torch.nn.Module, settings: object):
-        """`settings` stand for whatever else decides the maps, such as the precision."""
-        key = hashlib.sha256(repr((VERSION, settings)).encode())
-        for name, tensor in backbone.state_dict().items():
-            key.update(name.encode())
-            key.update(tensor.cpu().contiguous().numpy())
-        self.folder = cache_dir(f"maps/{key.hexdigest()[:20]}")
+    """Holds a view's map [H, W, K] or, where boxes are given, their codes [N, rank]."""
 
-    def path(self, record: Record, view: View) -> Path:
-        name = f"{record.digest}_{view.size[0]}x{view.size[1]}{'_flipped' * view.flip}.safetensors"
-        return self.folder / record.digest[:2] / name
+    def __init__(self, weights: dict[str, Tensor], settings: object):
+        """`settings` stand for whatever else decides the values, such as the precision."""
+        self.folder = cache_dir(f"maps/{digest_of((VERSION, settings), weights)}")
 
-    def read(self, record: Record, view: View) -> Tensor | None:
-        """[K, H, W], or None when the file is missing or damaged."""
+    def path(self, record: Record, view: View, boxes: Tensor | None = None) -> Path:
+        name = f"{record.digest}_{view.size[0]}x{view.size[1]}{'_flipped' * view.flip}"
+        name += "" if boxes is None else f"_{digest_of((), {'boxes': boxes})}"
+        return self.folder / record.digest[:2] / f"{name}.safetensors"
+
+    def read(
+        self, record: Record, view: View, boxes: Tensor | None = None, lazy: bool = False
+    ) -> Tensor | None:
+        """None when the file is missing or damaged. `lazy` leaves the values on disk until they are used."""
+        path = self.path(record, view, boxes)
         try:
-            return load(self.path(record, view).read_bytes())["map"].permute(2, 0, 1)
+            return (load_file(path) if lazy else load(path.read_bytes()))["map"]
         except (FileNotFoundError, SafetensorError):
             return None
 
-    def write(self, record: Record, view: View, feature_map: Tensor) -> None:
-        with atomic_write(self.path(record, view), durable=False) as file:
-            file.write(save({"map": feature_map.permute(1, 2, 0).contiguous().cpu()}))
+    def write(self, values: Tensor, record: Record, view: View, boxes: Tensor | None = None) -> None:
+        with atomic_write(self.path(record, view, boxes), durable=False) as file:
+            file.write(save({"map": values.contiguous().cpu()}))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .dataset import Record
 from .images import read_image
+from .map_cache import MapCache
 from .views import View
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ def merge_on_grid(boxes: Tensor, stride: int) -> np.ndarray:
 class Mapper:
     """Makes a sample: a dict of "file_name", "views", their "images", "proposals" [N, 4] in original
     pixels and, for training, "tags" [T]. A training sample has one random view, a test sample all of them.
-    Where the model has a view's feature map in its cache, the map stands in for the image.
+    Where the model has a view's feature map in its cache, the map stands in for the image,
+    and where it has the proposals' codes too, they are the "codes" of each view.
     """
 
     def __init__(self, cfg: CfgNode, model: "WeakDetector", training: bool):
@@ -34,7 +36,7 @@ class Mapper:
             model.stride,
             max(model.backbone.size_divisibility, 1),
         )
-        self.cache = model.cache
+        self.cache, self.code_cache = model.cache, model.code_cache
         self.threads, self.device = cfg.DATALOADER.NUM_WORKERS, model.device
         sides = cfg.INPUT.SIDES_TRAIN if training else cfg.INPUT.SIDES_TEST
         flips = cfg.INPUT.RANDOM_FLIP == "horizontal" if training else cfg.TEST.AUG.FLIP
@@ -44,6 +46,23 @@ class Mapper:
     def views(self, record: Record) -> list[View]:
         return [View.of((record.height, record.width), *choice, self.multiple) for choice in self.choices]
 
+    def boxes(self, record: Record, proposals: np.ndarray, view: View) -> Tensor:
+        """[N, 4] the proposals that `view` is given. Test views share them, merged on the finest grid."""
+        boxes = torch.tensor(proposals[: self.limit], dtype=torch.float32)
+        finest = view if self.training else self.views(record)[-1]
+        return boxes[merge_on_grid(finest.from_original(boxes), self.stride)]
+
+    def cached(self, record: Record, views: list[View], boxes: Tensor) -> dict[str, list[Tensor]]:
+        """As much of a sample as the caches hold for all its views."""
+
+        def read(cache: MapCache | None, key: Tensor | None, lazy: bool) -> list[Tensor]:
+            found = [x for view in views if cache and (x := cache.read(record, view, key, lazy)) is not None]
+            return found if len(found) == len(views) else []
+
+        codes = read(self.code_cache, boxes, False)
+        maps = read(self.cache, None, bool(codes))  # beside codes, many heads never look at the map
+        return {"images": [x.permute(2, 0, 1) for x in maps], "codes": codes}
+
     def __call__(
         self, record: Record, proposals: np.ndarray, draw: int = 0, pixels: np.ndarray | None = None
     ) -> dict[str, Any]:
@@ -51,13 +70,13 @@ class Mapper:
         views = self.views(record)
         if self.training:
             views = [views[draw % len(views)]]
-        boxes = torch.tensor(proposals[: self.limit], dtype=torch.float32)
-        boxes = boxes[merge_on_grid(views[-1].from_original(boxes), self.stride)]  # the finest view's grid
-        images = [self.cache.read(record, view) if self.cache and pixels is None else None for view in views]
-        if any(image is None for image in images):
+        boxes = self.boxes(record, proposals, views[0])
+        sample: dict[str, Any] = {"file_name": record.path, "views": views, "proposals": boxes}
+        if pixels is None:
+            sample |= self.cached(record, views, boxes)
+        if not sample.get("images"):
             original = Image.fromarray(read_image(record.path) if pixels is None else pixels)
-            images = [view.image(original) for view in views]
-        sample = {"file_name": record.path, "views": views, "images": images, "proposals": boxes}
+            sample["images"] = [view.image(original) for view in views]
         if self.training:
             sample["tags"] = torch.tensor(record.tags, dtype=torch.int64)
         return sample

@@ -81,7 +81,7 @@ def check_inputs(cfg: CfgNode, mode: Mode) -> Checked:
     elif cfg.MODEL.WEIGHTS:
         checkpoints.load(cfg.MODEL.WEIGHTS, model)
     elif path := fetch_weights(cfg):
-        model.backbone.load_pretrained(path, model.box_head.fcs)
+        model.load_pretrained(path)
     return Checked(model, state, train, tests)
 
 
@@ -115,9 +115,7 @@ def run(cfg: CfgNode, mode: Mode, should_stop: Callable[[], bool] = lambda: Fals
     pairs = sorted(enumerate(job.train + job.test), key=lambda pair: not pair[1][1])
     ready = [split for _, split in sorted((i, splits.with_proposals(*pair)) for i, pair in pairs)]
     train, tests = ready[: len(job.train)], ready[len(job.train) :]
-    cache_maps(
-        cfg, job.model, *([r for split in use for r in split.dataset.records] for use in (train, tests))
-    )
+    cache_maps(cfg, job.model, *([item for split in use for item in split.items()] for use in (train, tests)))
     if not mode.eval_only:
         _train(cfg, job, train, tests, mode.bar, should_stop)
     weights = Path(cfg.MODEL.WEIGHTS)

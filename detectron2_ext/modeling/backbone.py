@@ -2,7 +2,7 @@
 
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import InputError, some
 
@@ -20,8 +20,8 @@ class MapBackbone(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {"map": ShapeSpec(channels=self.channels, stride=self.stride)}
 
-    def load_pretrained(self, path: str, fcs: nn.ModuleList) -> None:
-        """Load a classification model's weights, and its fully connected layers into `fcs` if it has any."""
+    def load_pretrained(self, path: str) -> dict[str, Tensor] | None:
+        """Load a classification model's weights, and return its fc layers for BoxHead if its kind has any."""
         raise NotImplementedError
 
 

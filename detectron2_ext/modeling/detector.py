@@ -35,6 +35,7 @@ class WeakDetector(nn.Module):
         self.backbone = build_backbone(cfg).to(memory_format=torch.channels_last)
         self.frozen = not any(parameter.requires_grad for parameter in self.backbone.parameters())
         self.cache: MapCache | None = None  # see engine.maps
+        self.code_cache: MapCache | None = None
         self.pseudo_boxes: dict[str, Seeds] = {}  # see engine.teacher
         mean, std = self.backbone.pixel_statistics or (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
         self.pixel_mean = nn.Buffer(torch.tensor(mean), persistent=False)
@@ -52,6 +53,10 @@ class WeakDetector(nn.Module):
     def device(self) -> torch.device:
         return self.pixel_mean.device
 
+    def load_pretrained(self, path: str) -> None:
+        if (layers := self.backbone.load_pretrained(path)) is not None:
+            self.box_head.load_pretrained(layers, path)
+
     def put(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=True)
 
@@ -65,18 +70,19 @@ class WeakDetector(nn.Module):
             (maps,) = self.backbone(pixels).values()
         return maps[0].to(torch.float16 if self.frozen and self.dtype == torch.float32 else self.dtype)
 
+    def map_and_saliency(self, source: Tensor) -> tuple[Tensor, Tensor | None]:
+        """[K, H, W] and, if the backbone gives one, [H, W], from an image or from its cached map."""
+        found = (self.put(source) if source.is_floating_point() else self.feature_map(source)).to(self.dtype)
+        return (found[:-1], found[-1].float()) if self.backbone.has_saliency else (found, None)
+
     def bag(self, sample: Sample, index: int = 0) -> Bag:
         """One view of a sample, as the head sees it."""
         view: View = sample["views"][index]
-        source = sample["images"][index]
-        feature_map = self.put(source) if source.is_floating_point() else self.feature_map(source)
-        feature_map, saliency = feature_map.to(self.dtype), None
-        if self.backbone.has_saliency:
-            feature_map, saliency = feature_map[:-1], feature_map[-1].float()
+        feature_map, saliency = self.map_and_saliency(sample["images"][index])
         boxes = view.from_original(self.put(sample["proposals"]))
-        bag = Bag(
-            boxes, self.box_head(feature_map, boxes), feature_map, self.stride, view.size, None, saliency
-        )
+        codes = self.put(sample["codes"][index]) if sample.get("codes") else None
+        features = self.box_head(feature_map, boxes, codes)
+        bag = Bag(boxes, features, feature_map, self.stride, view.size, None, saliency)
         if "tags" in sample:
             bag.tags = self.put(sample["tags"])  # working them out from the labels would wait for the GPU
             bag.labels = boxes.new_zeros(len(self.classes)).index_fill_(0, bag.tags, 1.0)

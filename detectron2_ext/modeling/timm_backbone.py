@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..errors import InputError
@@ -91,6 +91,6 @@ class FrozenTimm(MapBackbone):
             maps = F.interpolate(maps, grid, mode="bilinear")
         return {"map": maps.contiguous(memory_format=torch.channels_last)}
 
-    def load_pretrained(self, path: str, fcs: nn.ModuleList) -> None:
+    def load_pretrained(self, path: str) -> None:
         own = self.model.state_dict()  # the file also holds a classifier, which is not needed
         load_exactly(self.model, {name: t for name, t in read_tensors(path).items() if name in own}, path)

@@ -37,14 +37,14 @@ class DilatedVGG(MapBackbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {"map": self.features(images)}
 
-    def load_pretrained(self, path: str, fcs: nn.ModuleList) -> None:
+    def load_pretrained(self, path: str) -> dict[str, Tensor]:
         tensors = read_tensors(path)
         load_exactly(self, {name: t for name, t in tensors.items() if name.startswith("features.")}, path)
         found: dict[str, Tensor] = {}
         for name, index in FC_NAMES.items():
-            if f"{name}.weight" in tensors and index < len(fcs):
+            if f"{name}.weight" in tensors:
                 weight = tensors[f"{name}.weight"].flatten(1)
                 if index == 0:  # pooled features have their channels innermost
                     weight = weight.unflatten(1, (self.channels, -1)).transpose(1, 2).flatten(1)
-                found |= {f"{index}.weight": weight, f"{index}.bias": tensors[f"{name}.bias"]}
-        load_exactly(fcs, found, path)
+                found |= {f"fcs.{index}.weight": weight, f"fcs.{index}.bias": tensors[f"{name}.bias"]}
+        return found

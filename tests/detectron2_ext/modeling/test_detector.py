@@ -88,14 +88,14 @@ def test_pretrained_fc6_and_fc7_see_the_layout_they_were_trained_on(names, tmp_p
         f"{name}.{key}": t for name, fc in zip(names, fcs, strict=True) for key, t in fc.state_dict().items()
     }
     save_file(tensors, path := str(tmp_path / "vgg.safetensors"))
-    model.backbone.load_pretrained(path, model.box_head.fcs)
+    model.load_pretrained(path)
     feature_map, boxes = torch.randn(8, 12, 16), random_boxes(5, 96, 128)
     pooled = torchvision.ops.roi_pool(feature_map[None], [boxes], 7, 1 / 8).flatten(1)
     torch.testing.assert_close(model.box_head(feature_map, boxes), fcs[1](fcs[0](pooled).relu()).relu())
 
     save_file({key: t for key, t in tensors.items() if not key.startswith(names[1])}, path)
     with pytest.raises(InputError, match=r"vgg\.safetensors does not fit"):
-        model.backbone.load_pretrained(path, model.box_head.fcs)
+        model.load_pretrained(path)
 
 
 def test_a_training_step_reads_no_value_back_from_the_device():

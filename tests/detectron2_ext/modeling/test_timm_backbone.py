@@ -25,7 +25,7 @@ def test_the_map_is_timms_own_with_the_files_weights(tmp_path):
     stock = timm.create_model("test_vit", dynamic_img_size=True).eval()
     save_file(stock.state_dict(), path := str(tmp_path / "model.safetensors"))
     model = frozen("test_vit")
-    model.backbone.load_pretrained(path, model.box_head.fcs)
+    model.load_pretrained(path)
     image = torch.randint(256, (96, 160, 3), dtype=torch.uint8)
     mean, std = (torch.tensor(stock.pretrained_cfg[key]) for key in ("mean", "std"))
     pixels = ((image / 255 - mean) / std).permute(2, 0, 1)[None]
