@@ -61,6 +61,6 @@ class BoxHead(nn.Module):
         if not self.fcs:
             return boxes[:, :0]
         x = self.encode(feature_map, boxes) if codes is None else codes
-        for fc in self.fcs:
-            x = fc(x)
+        for i, fc in enumerate(self.fcs):
+            x = fc(x, reuse=i == 0)
         return x.float()
