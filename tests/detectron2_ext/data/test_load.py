@@ -1,61 +1,13 @@
-import csv
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
 from detectron2_ext.data.load import find_dataset, load_dataset
 from detectron2_ext.errors import InputError
-
-BOX = "<bndbox><xmin>11</xmin><ymin>21</ymin><xmax>40</xmax><ymax>60</ymax></bndbox>"
-
-
-def put(path, text=""):
-    """Images are empty files here: loading opens none."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return str(path)
-
-
-def xml(*names, box=BOX, head=""):
-    return (
-        f"<annotation>{head}{''.join(f'<object><name>{n}</name>{box}</object>' for n in names)}</annotation>"
-    )
-
-
-def voc(root, annotations, split="train"):
-    for key, text in annotations.items():
-        put(root / f"JPEGImages/{key}.jpg")
-        if text is not None:
-            put(root / f"Annotations/{key}.xml", text)
-    return put(root / f"ImageSets/Main/{split}.txt", "\n".join(annotations) + "\n")
-
-
-def coco(**changes):
-    return json.dumps(
-        {
-            "images": [
-                {"id": 5, "file_name": "a.jpg", "width": 80, "height": 70},
-                {"id": 2, "file_name": "b.jpg"},
-            ],
-            "categories": [{"id": 3, "name": "dog"}, {"id": 90, "name": "cat"}, {"id": 7, "name": "emu"}],
-            "annotations": [
-                {"image_id": 5, "category_id": 90, "bbox": [10, 20, 30.5, 40]},
-                {"image_id": 5, "category_id": 3, "bbox": [0, 0, 5, 5], "iscrowd": 1},
-            ],
-        }
-        | changes
-    )
-
-
-def tags(spec, **options):
-    dataset = load_dataset(str(spec), **options)
-    return {r.name: None if r.tags is None else [dataset.classes[t] for t in r.tags] for r in dataset.records}
+from tests.dataset_files import BOX, coco, put, tags, voc, xml
 
 
 def test_every_format_gives_the_same_records(tmp_path):
@@ -201,68 +153,6 @@ def test_an_image_folder_is_never_guessed_among_several(tmp_path):
     assert load_dataset(f"{spec}::{tmp_path}/night").records[0].path == night
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'image,tags\na.jpg,"cat, big dog"\nb.jpg,cat\nc.jpg,\n',
-        "image,tags\na.jpg,cat;big dog\nb.jpg,cat;\nc.jpg\n",
-        "\ufeffMy tags;;\r\nFile;pets.xlsx\r\n;;\r\n"
-        "IMAGE; Tags ;\r\na.jpg;cat, big dog;\r\n\r\nb.jpg;cat\r\nc.jpg;\r\n",
-        "Bild\tTiere\n./a.jpg\tcat|big\xa0dog\nb.jpg\tcat\nc.jpg\t\n",
-        ",id,labels\n0,a,\"['cat', 'big dog']\"\n1,b,['cat']\n2,c,[]\n",
-        "id,filename,class,xmin\n1,a.jpg,cat,3\n2,b.jpg,cat,4\n3,a.jpg,big dog,oops\n4,c.jpg,,\n",
-        "file,tag 1,tag 2\na.jpg,cat,big dog\nb.jpg,,cat\nc.jpg,,\n",
-        "image;cat;big dog\na.jpg;1E+00;1,0\nb.jpg;1E+00;0,0\nc.jpg;0E+00;0,0\n",
-        "image,split,cat,big dog\na.jpg,train,1,1.0\nb.jpg,val,TRUE,0\nc.jpg,train,,-1\n",
-    ],
-)
-def test_every_table_layout(tmp_path, text):
-    for name in "abc":
-        put(tmp_path / f"images/{name}.jpg")
-    spec = put(tmp_path / "tags.csv", text)
-    assert tags(spec) == {"a.jpg": ["big dog", "cat"], "b.jpg": ["cat"], "c.jpg": []}
-    assert load_dataset(spec).records[0].path == str(tmp_path / "images/a.jpg")
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "cause"),
-    [
-        ("a.csv", "", "no header"),
-        ("a.csv", "a.jpg,cat\nb.jpg,dog\n", "no header"),
-        ("a.csv", "image,tags\n", "no images"),
-        ("a.csv", "image,tags\na.jpg,cat,dog\n", "line 2: 3 cells"),
-        ("a.csv", 'image,tags\na.jpg,"cat\nb.jpg,dog\n', "quote"),
-        ("a.csv", "image,tags\na.jpg,cat\n,dog\n", "line 3: no image"),
-        ("a.csv", "image,tags\na.jpg,cat\nTotal,1\n", "line 3: 'Total' is not an image"),
-        ("a.csv", "image,tags\na.jpg,cat\nb.jpg,Cat\n", "differ only in case"),
-        ("a.csv", "image,cat,dog\na.jpg,1,0\nb.jpg,0,2\n", "line 3: 'dog' is '2'"),
-        ("a.csv", "image,tags\na.jpg,café\n".encode("cp1252"), "UTF-8"),
-        ("a.csv", "image,tags\na.jpg,cat\0\n", "invisible"),
-        ("a.json", "[]", "not a COCO dataset"),
-        ("a.json", coco()[:-9], "not valid JSON"),
-        ("a.json", coco(images=[{"id": 5}]), "'file_name'"),
-        ("a.json", coco(images=[{"id": 5, "file_name": "a.jpg"}] * 2), "more than once"),
-        ("a.json", coco(annotations=[{"image_id": 1, "category_id": 3}]), "image_id 1"),
-        ("a.json", coco(annotations=[{"image_id": 5, "category_id": 1}]), "category_id 1"),
-        ("a.json", coco(categories=[{"id": 3, "name": "x"}, {"id": 90, "name": "x"}]), "same name"),
-        ("a.txt", "no such id\n", "JPEGImages"),
-        ("a.xlsx", "", "not a kind of dataset"),
-    ],
-)
-def test_bad_files_name_the_cause(tmp_path, name, text, cause):
-    with pytest.raises(InputError, match=f"{name}.*{re.escape(cause)}"):
-        load_dataset(put(tmp_path / name, text))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [(None, "no XML file for 'b'"), ("<annotation>", r"b\.xml: not valid"), (xml(""), "has no name")],
-)
-def test_bad_voc_names_the_cause(tmp_path, text, cause):
-    with pytest.raises(InputError, match=cause):
-        load_dataset(voc(tmp_path, {"a": xml("cat"), "b": text}))
-
-
 def test_folders(tmp_path):
     for name in (
         "cat/a.jpg",
@@ -319,39 +209,3 @@ def test_reading_and_scoring_import_no_torch():
     code = "".join(f"import detectron2_ext.{name};" for name in modules) + "import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "numpy" in loaded and not {"torch", "detectron2"} & set(loaded)
-
-
-NAMES = st.sampled_from(["cat", "<script>", "=1+1", "a/b", "hot dog", "猫", 'say "hi"', "it's"])
-
-
-@given(st.lists(st.sets(NAMES), min_size=1, max_size=5), st.sampled_from(",;\t"), st.sampled_from(",;|"))
-@example([{"a/b", "cat", "=1+1", "<script>"}, set()], "\t", ",")
-def test_tables_read_back(tmp_path_factory, rows, delimiter, separator):
-    expected = {f"=1+1 <b> фото {i}.jpg": sorted(row) for i, row in enumerate(rows)}
-    path = tmp_path_factory.mktemp("table") / "tags.csv"
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, delimiter=delimiter)
-        writer.writerows(
-            [["image", "tags"], *([name, separator.join(own)] for name, own in expected.items())]
-        )
-    assert tags(path) == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [("a.csv", 'image,tags,n\na.jpg,"cat, dog",1\nb.jpg,[1],0\n'), ("a.json", coco()), ("a.xml", xml("cat"))],
-)
-@given(data=st.data())
-def test_damage_gives_a_dataset_or_a_message(tmp_path_factory, name, text, data):
-    start = data.draw(st.integers(0, len(text)))
-    end = start + data.draw(st.integers(0, 6))
-    patch = data.draw(st.sampled_from(["", '"', ",", "\n", "\0", "null", "[]", "{}", "-1", "1e999", "<x/>"]))
-    folder = tmp_path_factory.mktemp("damaged")
-    put(folder / "a.jpg")
-    spec = put(folder / name, text[:start] + patch + text[end:])
-    try:
-        dataset = load_dataset(str(folder) if name == "a.xml" else spec)
-    except InputError as error:
-        assert name in str(error)
-    else:
-        assert all(tag < len(dataset.classes) for record in dataset.records for tag in record.tags or ())
