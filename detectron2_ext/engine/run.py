@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase, hooks
-from detectron2.utils import comm, events
-from detectron2.utils.file_io import PathManager
-from detectron2.utils.logger import setup_logger
+from detectron2.engine import hooks
+from detectron2.utils import comm
 
 from ..data.dataset import Dataset
 from ..data.load import find_dataset
@@ -19,7 +17,8 @@ from ..errors import InputError
 from ..modeling import WeakDetector, build_model
 from ..modeling.pretrained import fetch_weights
 from . import checkpoints, run_folder, splits, teacher
-from .hooks import DrawPseudoBoxes, ProgressBar, ReadLosses
+from .hooks import ReadLosses
+from .logs import log_hooks, start_logging
 from .maps import cache_maps
 from .solver import updates_for
 from .testing import Scores, test
@@ -103,7 +102,7 @@ def run(cfg: CfgNode, mode: Mode, should_stop: Callable[[], bool] = lambda: Fals
     When `should_stop` turns true in any process, training saves and raises hooks.Stopped in all of them.
     """
     cfg, folder = cfg.clone(), Path(cfg.OUTPUT_DIR)
-    _start_logging(folder)
+    start_logging(folder)
     if not mode.eval_only:
         check_processes(cfg, comm.get_world_size())
     job = check_inputs(cfg, mode)
@@ -125,18 +124,6 @@ def run(cfg: CfgNode, mode: Mode, should_stop: Callable[[], bool] = lambda: Fals
         and weights.resolve() != (folder / checkpoints.FINAL).resolve()
     )
     return test(cfg, job.model, tests, folder / (f"eval_{weights.stem}" if foreign else "eval"))
-
-
-def _start_logging(folder: Path) -> None:
-    if hasattr(PathManager, "set_logging"):
-        PathManager.set_logging(False)  # iopath's telemetry prints a traceback
-    for name in ("detectron2", "detectron2_ext"):
-        for handler in logging.getLogger(name).handlers[:]:
-            logging.getLogger(name).removeHandler(handler)
-        output = str(folder / "log.txt") if comm.is_main_process() else None
-        setup_logger.__wrapped__(
-            output, comm.get_rank(), name=name, abbrev_name=name.replace("detectron2", "d2")
-        )
 
 
 def _train(
@@ -181,18 +168,5 @@ def _train(
     if cfg.TEST.EVAL_PERIOD:
         trainer.register_hooks([hooks.CallbackHook(after_step=lambda _: test_now())])
     if comm.is_main_process():
-        trainer.register_hooks(_log_hooks(cfg, bar))
+        trainer.register_hooks(log_hooks(cfg, bar))
     trainer.train(done, cfg.SOLVER.MAX_ITER)
-
-
-def _log_hooks(cfg: CfgNode, bar: bool) -> list[HookBase | None]:
-    writers = [
-        *([] if bar else [events.CommonMetricPrinter(cfg.SOLVER.MAX_ITER)]),
-        events.JSONWriter(str(Path(cfg.OUTPUT_DIR) / run_folder.METRICS)),
-        events.TensorboardXWriter(cfg.OUTPUT_DIR),
-    ]
-    return [
-        DrawPseudoBoxes(cfg.VIS_PERIOD) if cfg.VIS_PERIOD else None,
-        ProgressBar() if bar else None,
-        hooks.PeriodicWriter(writers, cfg.LOG_PERIOD),
-    ]
