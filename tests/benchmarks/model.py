@@ -1,12 +1,14 @@
 """The paper's VGG16 model beside the plain reference: time, memory and the arithmetic floor."""
 
 import itertools
-import json
-import subprocess
-import sys
+import multiprocessing
+import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from detectron2.utils.events import EventStorage
@@ -89,7 +91,7 @@ class Setup:
         cfg = self.config(688, *options)
         model = build_model(cfg)
         if path := fetch_weights(cfg):
-            model.backbone.load_pretrained(path, model.box_head.fcs)
+            model.load_pretrained(path)
         return model
 
     def sample(self, model, side, training, *options):
@@ -106,15 +108,44 @@ class Setup:
         return lambda: plain.step(optimizer, mapper(record, proposals[row]))
 
 
+def process(stock):
+    """A process to call functions in. A `stock` one goes without the huge pages that our import turns on."""
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with patch.dict(os.environ, {"THP_MEM_ALLOC_ENABLE": "0"} if stock else {}):
+        pool.submit(int).result()
+    return pool
+
+
+@cache
+def _plain_jobs(*arguments):
+    setup = Setup(*arguments)
+    model = setup.model()
+    plain = Detector(model)
+    jobs = {side: setup.plain_step(plain, Mapper(setup.config(side), model, True)) for side in SIDES}
+    return jobs | {"inference": lambda: plain.predict(setup.sample(model, 688, False))}
+
+
+def _run_plain(job, *arguments):
+    seconds(_plain_jobs(*arguments)[job], repeats=1)  # which waits for the GPU
+
+
 def row(ours, baseline, **more):
     return {"speedup": baseline / ours, "seconds": ours, "baseline_seconds": baseline, **more}
 
 
 def model_rows(dataset, device, weights, repeats):
     """Yields each row's name and figures."""
-    setup = Setup(dataset, device, weights)
+    with process(stock=True) as pool:
+        yield from _rows(
+            Setup(dataset, device, weights),
+            lambda job: pool.submit(_run_plain, job, dataset, device, weights).result(),
+            repeats,
+        )
+
+
+def _rows(setup, plain, repeats):
+    device = setup.device
     model, exact = setup.model(), setup.model("MODEL.PRECISION", "fp32")
-    plain = Detector(model)
     rates = {m: matrix_rate(device, m.dtype) for m in (model, exact)}
 
     def floor(m, sample, training):
@@ -123,7 +154,7 @@ def model_rows(dataset, device, weights, repeats):
     totals = []
     for side in SIDES:
         steps = [setup.our_step(m, side) for m in (model, exact)]
-        steps.append(setup.plain_step(plain, Mapper(setup.config(side), model, True)))
+        steps.append(partial(plain, side))
         if side == SIDES[0] or device != "cpu":
             seconds(*steps, repeats=1)  # warm up
         ours, in_fp32, baseline = seconds(*steps, repeats=repeats)
@@ -140,10 +171,7 @@ def model_rows(dataset, device, weights, repeats):
     yield "cpe_over_oicr", row(with_cpe, without, extra_percent=100 * (with_cpe / without - 1))
 
     model.eval()
-    ways = (
-        lambda: model([setup.sample(model, 688, False)]),
-        lambda: plain.predict(setup.sample(model, 688, False)),
-    )
+    ways = (lambda: model([setup.sample(model, 688, False)]), partial(plain, "inference"))
     times = seconds(*ways, repeats=1 if device == "cpu" else repeats)
     yield "inference", row(*times, **floor(model, setup.sample(model, 688, False), False))
 
@@ -152,8 +180,8 @@ def memory_row(dataset, device, weights):
     """Peak memory at side 1200, each in a process of its own."""
 
     def peak(who):
-        command = [sys.executable, "-m", __name__, dataset, device, weights, who]
-        return json.loads(subprocess.check_output(command).splitlines()[-1])
+        with process(stock=who == "plain") as pool:
+            return pool.submit(_peak_gb, dataset, device, weights, who).result()
 
     ours, baseline, doubled = peak("ours"), peak("plain"), peak("doubled")
     return {
@@ -185,7 +213,3 @@ def _peak_gb(dataset, device, weights, who):
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
     return resident_gb("VmHWM") - before
-
-
-if __name__ == "__main__":
-    print(_peak_gb(*sys.argv[1:]))

@@ -1,0 +1,60 @@
+"""Each command's time and peak memory on 10 images, on 4,000, and on one photo of 12 megapixels.
+
+The pictures are the demo's and the networks are tiny, so what shows is the commands' own work.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+
+from cpe_wsod.toy_data import write_split
+from tests.benchmarks.run import PHOTO
+
+TINY_FIT = ("MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", "", "SOLVER.MIN_ITER", 1)
+
+
+def measure(name, folder, *arguments):
+    start = time.perf_counter()
+    environment = os.environ | {"CPE_CACHE": str(folder / "cache")}
+    command = [sys.executable, "-m", "cpe_wsod.cli", *map(str, arguments)]
+    with open(folder / "log", "w") as log:
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=log, stderr=log, env=environment).pid, 0)
+    if status:
+        sys.exit((folder / "log").read_text())
+    seconds, gb = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+    print(f"{arguments[0]:10} {name:14} {seconds:6.1f} s {gb:5.2f} GB", flush=True)
+
+
+def commands(folder, data):
+    """Each finds in the cache what those before it left there."""
+    run, once = folder / "run", ("SOLVER.EPOCHS", 1, "INPUT.SIDES_TRAIN", 160, "INPUT.SIDES_TEST", 160)
+    yield "check", data
+    yield "proposals", data, "--output", folder / "boxes.store"
+    yield "fit", data, "--output", folder / "fit", "--set", *TINY_FIT, *once
+    yield (
+        *("train", "--config-file", "demo.yaml", "DATASETS.TRAIN", data, "DATASETS.TEST", data),
+        *("OUTPUT_DIR", run, "SOLVER.MAX_ITER", 10**6, *once),
+    )
+    yield "score", data, next(run.glob("eval/*/detections.json"))
+    yield "report", run
+    yield "predict", run, data, "--output", folder / "found"
+    yield "export", run, data, "--format", "coco", "--output", folder / "boxes"
+
+
+def main():
+    for name, count in (("10 images", 10), ("4,000 images", 4000), ("10, one 12 MP", 10)):
+        with tempfile.TemporaryDirectory() as folder:
+            data = write_split(Path(folder), "all", count, seed=0)
+            if "MP" in name:
+                Image.open(PHOTO).resize((4000, 3000)).save(Path(folder) / "JPEGImages/all_0000.jpg")
+            for arguments in commands(Path(folder), data):
+                measure(name, Path(folder), *arguments)
+
+
+if __name__ == "__main__":
+    main()
