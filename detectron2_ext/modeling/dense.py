@@ -10,8 +10,9 @@ BLOCK = 512  # rows or columns of a weight
 
 
 def _product(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`out = a @ b + bias` on a CPU. torch gives fp32 to its BLAS, which on AMD has half the speed of oneDNN."""
+    """`out = a @ b + bias`. torch gives fp32 to its BLAS, which on AMD has half the speed of oneDNN."""
     if a.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        b = b if b.T.is_contiguous() else b.contiguous()  # gaps would make oneDNN 300 times slower
         return out.copy_(torch.ops.mkldnn._linear_pointwise(a, b.T, bias, "none", [], ""))
     return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
@@ -19,7 +20,7 @@ def _product(a: Tensor, b: Tensor, out: Tensor, bias: Tensor | None = None) -> T
 class _OnCpu(torch.autograd.Function):
     """A product with an fp32 weight, whose gradient is added in place to `weight.grad`.
 
-    It takes a block of the weight at a time. Autograd would keep a whole cast copy, and build a whole gradient.
+    It works a block at a time. Autograd would keep a whole cast copy, and build a whole gradient.
     """
 
     @staticmethod
