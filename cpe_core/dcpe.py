@@ -19,13 +19,21 @@ ENDS_IN = {"R2L": "left", "L2R": "right", "B2T": "top", "T2B": "bottom"}
 
 
 def sequences(
-    bag: Bag, directions: Sequence[Direction], t: float, size: int, strip_size: int, mask_empty: bool
+    bag: Bag,
+    directions: Sequence[Direction],
+    t: float,
+    size: int,
+    strip_size: int,
+    mask_empty: bool,
+    normalise: bool,
 ) -> Tensor:
     """What the encoders read, [size + strip_size, D, size, N] (Eq. 6 and 7).
 
     The steps are columns or rows of the channel-averaged map, through the box and then out into the strip.
     """
     plane = bag.feature_map.permute(1, 2, 0).sum(2, dtype=bag.boxes.dtype)[None, None] / len(bag.feature_map)
+    if normalise:
+        plane = plane / (plane.abs().mean() + 1e-6)
 
     def pool(boxes: Tensor, rows: int, columns: int) -> Tensor:
         rois = F.pad(covered_cells(boxes, bag.stride), (1, 0))

@@ -56,9 +56,10 @@ class CPE(ScorePlugin):
         pool_size: int = 7,
         strip_size: int = 2,
         mask_empty: bool = True,
+        normalise: bool = True,
         cell: Cell = "lstm",
-        hidden: int = 32,
-        shared: bool = False,
+        hidden: int = 16,
+        shared: bool = True,
         start_alike: bool = True,
         attention: bool = True,
         query: Query = "last",
@@ -67,12 +68,13 @@ class CPE(ScorePlugin):
         gain: float = 1.0,
         decoder: Literal["two_stream", "sigmoid", "none"] = "two_stream",
         loss_weight: float = 1.0,
+        lr_factor: float = 0.3,
     ):
         super().__init__()
         if not directions or t <= 0 or not 0 <= alpha <= 1:
             raise ValueError("CPE needs at least one direction, T above 0 and ALPHA from 0 to 1")
-        self.directions, self.t = directions, t
-        self.reading = (directions, t, pool_size, strip_size, mask_empty)
+        self.directions, self.t, self.lr_factor = directions, t, lr_factor
+        self.reading = (directions, t, pool_size, strip_size, mask_empty, normalise)
         self.rescale, self.decoder_kind, self.loss_weight = rescale, decoder, loss_weight
         count = len(directions)
         self.encoders = Encoders(count, pool_size, hidden, cell, shared, query if attention else None)

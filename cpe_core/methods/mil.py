@@ -20,6 +20,7 @@ class MIL(Head):
         stages: int = 3,
         first_stage_weight: float = 3.0,
         image_loss_weight: float = 1.0,
+        stream_lr_factor: float = 1.0,
         few_classes: int = 9,
         regression_branch: bool = False,
         regress_stages: bool = False,
@@ -31,6 +32,7 @@ class MIL(Head):
         # Among few classes and no background, one class ends up standing for the background.
         self.background = sizes.classes <= few_classes
         self.streams = small_linear(sizes.features, 2 * sizes.classes)
+        self.streams.lr_factor = stream_lr_factor  # type: ignore[assignment]
         if self.background:  # each class starts at about 1 in 20, as it does on VOC
             nn.init.constant_(self.streams.bias[: sizes.classes], -3.0)
         self.plugins = nn.ModuleList(plugins)

@@ -42,6 +42,7 @@ class Mapper:
         flips = cfg.INPUT.RANDOM_FLIP == "horizontal" if training else cfg.TEST.AUG.FLIP
         self.choices = [(side, flip) for side in sorted(sides) for flip in (False, True)[: 1 + flips]]
         self.limit = cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{'TRAIN' if training else 'TEST'}"]
+        self.drawn = cfg.DATASETS.PROPOSALS_DRAWN
 
     def views(self, record: Record) -> list[View]:
         return [View.of((record.height, record.width), *choice, self.multiple) for choice in self.choices]
@@ -66,7 +67,10 @@ class Mapper:
     def __call__(
         self, record: Record, proposals: np.ndarray, draw: int = 0, pixels: np.ndarray | None = None
     ) -> dict[str, Any]:
-        """`draw` is a random number that picks the training view. `pixels` stand in for the record's file."""
+        """`draw` is a random number that picks the training view and proposals.
+
+        `pixels` stand in for the record's file.
+        """
         views = self.views(record)
         if self.training:
             views = [views[draw % len(views)]]
@@ -79,4 +83,9 @@ class Mapper:
             sample["images"] = [view.image(original) for view in views]
         if self.training:
             sample["tags"] = torch.tensor(record.tags, dtype=torch.int64)
+            if 0 < self.drawn < len(boxes):
+                rows = torch.from_numpy(
+                    np.sort(np.random.default_rng(draw).permutation(len(boxes))[: self.drawn])
+                )
+                sample |= {"proposals": boxes[rows], "codes": [x[rows] for x in sample.get("codes", ())]}
         return sample

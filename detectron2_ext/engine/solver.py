@@ -11,14 +11,30 @@ from .sgd import CarriedSGD
 
 
 def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
-    """Two groups, weights and biases. "factor" is a group's share of the learning rate."""
-    groups: list[dict[str, Any]] = [
-        {"params": [], "factor": 1.0, "weight_decay": solver.WEIGHT_DECAY},
-        {"params": [], "factor": solver.BIAS_LR_FACTOR, "weight_decay": solver.WEIGHT_DECAY_BIAS},
-    ]
+    """A group of weights and one of biases, for each `lr_factor` that a module has. The innermost counts.
+
+    "factor" is a group's share of the learning rate.
+    """
+    factors = {
+        parameter: module.lr_factor
+        for module in model.modules()
+        if hasattr(module, "lr_factor")
+        for parameter in module.parameters()
+    }
+    pairs: dict[Any, list[dict[str, Any]]] = {}
     for name, parameter in model.named_parameters():
+        factor: Any = factors.get(parameter, 1.0)
+        empty = [
+            {"params": [], "factor": factor, "weight_decay": solver.WEIGHT_DECAY},
+            {
+                "params": [],
+                "factor": factor * solver.BIAS_LR_FACTOR,
+                "weight_decay": solver.WEIGHT_DECAY_BIAS,
+            },
+        ]
         if parameter.requires_grad:
-            groups[name.endswith("bias")]["params"].append(parameter)
+            pairs.setdefault(factor, empty)[name.endswith("bias")]["params"].append(parameter)
+    groups = [group for pair in pairs.values() for group in pair]
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, solver.BASE_LR, fused=True)
     if solver.NESTEROV:  # it needs the gradient apart from the momentum

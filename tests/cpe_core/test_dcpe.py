@@ -11,13 +11,13 @@ from tests.reference import dcpe as reference
 from tests.strategies import random_bag, seeds
 
 ALL = ("R2L", "L2R", "B2T", "T2B")
-START = {"directions": ALL, "rescale": "proposals", "merge": "product", "gain": 1.0}
+START = {"directions": ALL, "rescale": "proposals", "merge": "sum", "gain": 3.0, "normalise": True}
 SWITCHES = [
     {},
     *({"directions": (direction,)} for direction in ALL),
-    {"shared": True},
+    {"shared": False, "merge": "product", "gain": 1.0, "normalise": False},
     {"shared": False, "attention": False, "decoder": "none"},
-    {"cell": "gru", "query": "mean", "rescale": "classes", "merge": "sum", "gain": 3.0},
+    {"cell": "gru", "query": "mean", "rescale": "classes"},
     {"cell": "rnn", "decoder": "sigmoid", "rescale": "none", "merge": "concat", "t": 2.0, "alpha": 0.3},
 ]
 
@@ -37,7 +37,7 @@ def test_values_and_gradients_match_the_one_box_reference(switches):
     logits, probe = torch.randn(2, 2, 9, 4, dtype=torch.float64).requires_grad_()
 
     fused, losses = plugin(bag, logits)
-    known = ("directions", "t", "alpha", "rescale", "merge", "gain")
+    known = ("directions", "t", "alpha", "rescale", "merge", "gain", "normalise")
     expected, loss = reference.cpe(plugin, bag, logits, **{k: options[k] for k in known if k in options})
 
     torch.testing.assert_close(fused, expected)
@@ -55,29 +55,36 @@ def test_mirroring_swaps_what_opposite_encoders_read(seed):
     bag = random_bag()
     bag.boxes[0] = torch.tensor([0.0, 16, 40, 96])  # on two borders and on the grid
     x1, y1, x2, y2 = bag.boxes.T
-    left, right, top, bottom = sequences(bag, ALL, 4.0, 7, 2, True).unbind(1)
+    left, right, top, bottom = sequences(bag, ALL, 4.0, 7, 2, True, False).unbind(1)
 
     mirrored = replace(
         bag, boxes=torch.stack([128 - x2, y1, 128 - x1, y2], 1), feature_map=bag.feature_map.flip(2)
     )
-    torch.testing.assert_close(sequences(mirrored, ALL[:2], 4.0, 7, 2, True).unbind(1), (right, left))
+    torch.testing.assert_close(sequences(mirrored, ALL[:2], 4.0, 7, 2, True, False).unbind(1), (right, left))
     upturned = replace(
         bag, boxes=torch.stack([x1, 96 - y2, x2, 96 - y1], 1), feature_map=bag.feature_map.flip(1)
     )
-    torch.testing.assert_close(sequences(upturned, ALL[2:], 4.0, 7, 2, True).unbind(1), (bottom, top))
+    torch.testing.assert_close(sequences(upturned, ALL[2:], 4.0, 7, 2, True, False).unbind(1), (bottom, top))
 
 
 def test_steps_run_through_the_box_and_out_into_the_strip():
     ramp = torch.arange(20.0).expand(1, 20, 20)  # each cell holds its column
     bag = Bag(torch.tensor([[6.0, 6, 13, 13]]), torch.zeros(1, 0), ramp, 1, (20, 20))
-    steps = sequences(bag, ("R2L", "L2R"), 3.5, 7, 2, True)[:, :, 0, 0]
+    steps = sequences(bag, ("R2L", "L2R"), 3.5, 7, 2, True, False)[:, :, 0, 0]
     assert steps.T.tolist() == [[12, 11, 10, 9, 8, 7, 6, 5, 4], [6, 7, 8, 9, 10, 11, 12, 13, 14]]
 
 
 def test_an_empty_strip_reads_as_zeros_on_every_border():
     bag = Bag(torch.tensor([[0.0, 0, 64, 48]]), torch.zeros(1, 0), torch.ones(1, 6, 8), 8, (48, 64))
-    assert sequences(bag, ALL, 4.0, 7, 2, True)[7:].abs().sum() == 0
-    assert sequences(bag, ALL, 4.0, 7, 2, False)[7:, 0].min() == 1
+    assert sequences(bag, ALL, 4.0, 7, 2, True, False)[7:].abs().sum() == 0
+    assert sequences(bag, ALL, 4.0, 7, 2, False, False)[7:, 0].min() == 1
+
+
+def test_the_scale_of_the_features_changes_no_contrast():
+    torch.manual_seed(0)
+    plugin, bag = CPE(Sizes(4, 6, 5)), random_bag(6)
+    louder = replace(bag, feature_map=50 * bag.feature_map)
+    torch.testing.assert_close(plugin.explain(louder), plugin.explain(bag), rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("shared", [False, True])

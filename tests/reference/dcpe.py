@@ -66,9 +66,11 @@ def image_loss(by_class, by_proposal, labels):
     return nn.functional.binary_cross_entropy((by_class.softmax(1) * by_proposal.softmax(0)).sum(0), labels)
 
 
-def cpe(plugin, bag, logits, directions, t=4.0, alpha=0.5, rescale="proposals", merge="product", gain=1.0):
+def cpe(plugin, bag, logits, directions, rescale, merge, gain, normalise, t=4.0, alpha=0.5):
     """The fused logits [2, N, C] and L_CPE, from the weights of `plugin`."""
     plane = bag.feature_map.mean(0)
+    if normalise:
+        plane = plane / (plane.abs().mean() + 1e-6)
     total, loss = 0, 0
     for d, direction in enumerate(directions):
         steps = [steps_of(plane, box, direction, bag.stride, bag.image_size, t) for box in bag.boxes.tolist()]

@@ -26,39 +26,44 @@ def image_loss(scores, labels):
     return F.binary_cross_entropy(scores.sum(0).clamp(1e-6, 1 - 1e-6), labels)
 
 
-class Encoder(nn.Module):
-    """One LSTM with its attention, score layer and decoder."""
+class Direction(nn.Module):
+    """One LSTM with its attention, and a score layer and a decoder each for the box and the extended one."""
 
-    def __init__(self, plugin, which, direction):
+    def __init__(self, plugin, index):
         super().__init__()
-        ours, attention = plugin.encoders.recurrences[-which], plugin.encoders.attentions[-which]
+        (ours,), (attention,) = plugin.encoders.recurrences, plugin.encoders.attentions
         self.lstm = nn.LSTM(7, ours.hidden, batch_first=True)
-        layers = {"ih": pick(ours.from_input, direction), "hh": pick(ours.from_state, direction)}
+        layers = {"ih": pick(ours.from_input, index), "hh": pick(ours.from_state, index)}
         self.lstm.load_state_dict(
             {f"{k}_{n}_l0": v for n, x in layers.items() for k, v in x.state_dict().items()}
         )
-        self.query, self.value = pick(attention.query, direction), pick(attention.value, direction)
-        self.score, self.decoder = (
-            pick(plugin.semantics[which], direction),
-            pick(plugin.decoders, 4 * which + direction),
-        )
+        self.query, self.value = pick(attention.query, index), pick(attention.value, index)
+        self.scores = nn.ModuleList(pick(layers, index) for layers in plugin.semantics)
+        self.decoders = nn.ModuleList(pick(plugin.decoders, 4 * which + index) for which in range(2))
 
     def forward(self, steps, labels):
-        states = self.lstm(steps)[0]
-        gathered = F.scaled_dot_product_attention(self.query(states[:, -1:]), states, states)
-        code = states[:, -1] + self.value(gathered[:, 0])
-        by_class, by_proposal = self.decoder(code).chunk(2, 1)
-        return self.score(code).sigmoid(), image_loss(by_class.softmax(1) * by_proposal.softmax(0), labels)
+        extended, scores, loss = self.lstm(steps)[0], [], 0
+        for states, score, decoder in zip(
+            (extended[:, :7], extended), self.scores, self.decoders, strict=True
+        ):
+            gathered = F.scaled_dot_product_attention(self.query(states[:, -1:]), states, states)
+            code = states[:, -1] + self.value(gathered[:, 0])
+            by_class, by_proposal = decoder(code).chunk(2, 1)
+            scores.append(score(code).sigmoid())
+            loss = loss + image_loss(by_class.softmax(1) * by_proposal.softmax(0), labels)
+        return (scores[0] - scores[1]).abs(), loss
 
 
 class CPE(nn.Module):
     def __init__(self, plugin):
         super().__init__()
-        self.encoders = nn.ModuleList(Encoder(plugin, which, d) for d in range(4) for which in range(2))
+        self.directions = nn.ModuleList(Direction(plugin, index) for index in range(4))
         self.fusions = nn.ModuleList(linear_from(fusion.weight, fusion.bias) for fusion in plugin.fusions)
+        self.lr_factor = plugin.lr_factor
 
     def forward(self, features, boxes, size, streams, labels):
         plane = features.mean(1, keepdim=True)
+        plane = plane / (plane.mean() + 1e-6)
 
         def pool(corners, shape):
             cells = torch.stack(corners, 1) / 8
@@ -76,15 +81,11 @@ class CPE(nn.Module):
             torch.cat([box, pool((x1, y2, x2, (y2 + dy).clamp(max=size[0])), (2, 7))], 1),
         ]
         total, loss = 0, 0
-        for d, steps in enumerate(extended):
-            (a, loss_a), (b, loss_b) = (
-                self.encoders[2 * d](steps[:, :7], labels),
-                self.encoders[2 * d + 1](steps, labels),
-            )
-            contrast = (a - b).abs()
+        for direction, steps in zip(self.directions, extended, strict=True):
+            contrast, own = direction(steps, labels)
             contrast = contrast - contrast.amin(0)
             total = total + 0.5 * contrast / (contrast.amax(0) + 1e-6)
-            loss = loss + (loss_a + loss_b) / 4
+            loss = loss + own / 4
         return [x * total + fusion(x) for x, fusion in zip(streams, self.fusions, strict=True)], loss
 
 
@@ -149,10 +150,13 @@ class Detector(nn.Module):
         return boxes[rows[keep]], scores[rows[keep], classes[keep]], classes[keep]
 
     def optimizer(self, rate):
-        trained = [(name, p) for name, p in self.named_parameters() if p.requires_grad]
-        weights = {"params": [p for name, p in trained if "bias" not in name], "weight_decay": 1.25e-4}
-        biases = {"params": [p for name, p in trained if "bias" in name], "lr": 2 * rate}
-        return torch.optim.SGD([weights, biases], rate, momentum=0.9)
+        groups = {}
+        for name, p in self.named_parameters():
+            if p.requires_grad:
+                own = rate * (self.cpe.lr_factor if name.startswith("cpe") else 1)
+                groups.setdefault((2 * own, 0) if "bias" in name else (own, 1.25e-4), []).append(p)
+        groups = [{"params": ps, "lr": lr, "weight_decay": decay} for (lr, decay), ps in groups.items()]
+        return torch.optim.SGD(groups, momentum=0.9)
 
     def step(self, optimizer, sample):
         """One update from one of the product's samples."""

@@ -15,7 +15,9 @@ MODEL:
 WSOD:
   PLUGINS: [CPE]
   # Random features have no liking for whole objects, so the contrast needs a loud voice.
-  CPE: {HIDDEN: 16, SHARED: true, ATTENTION: false, MERGE: sum, GAIN: 20.0}
+  CPE: {ATTENTION: false, MERGE: sum, GAIN: 20.0}
+  MIL: {STREAM_LR_FACTOR: 0.2}
+  OICR: {IGNORE_IOU: 0.0}
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 2

@@ -4,6 +4,7 @@ from detectron2_ext.modeling.box_head import BoxHead
 from tests.runs import assert_identical, train
 
 FROZEN = ("MODEL.BACKBONE.FREEZE_AT", 5, "MODEL.ROI_BOX_HEAD.RANK", 12, "INPUT.SIDES_TEST", 96)
+FROZEN += ("DATASETS.PROPOSALS_DRAWN", 15)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -16,7 +16,8 @@ def test_losses_updates_and_detections_agree_in_fp32(device, monkeypatch):
         parameter.data += 0.1 * torch.randn_like(parameter)
     plain, start = Detector(model), model.box_head.fcs[0].weight.clone()
     ours, theirs = build_optimizer(cfg.SOLVER, model), plain.optimizer(0.02)
-    ours.param_groups[1]["lr"] *= 2
+    for group in ours.param_groups:
+        group["lr"] *= group["factor"]
     for seed in range(3):
         one = sample(cfg, model, True, tags=(0, 2), seed=seed)
         ours.zero_grad(set_to_none=False)

@@ -106,3 +106,13 @@ def test_a_training_step_reads_no_value_back_from_the_device():
         losses = model([one])
         sum(losses.values()).backward()
     assert len(losses) == 5 and all(isinstance(loss, FakeTensor) for loss in losses.values())
+
+
+def test_only_training_draws_among_the_proposals():
+    cfg, model = build("DATASETS.PROPOSALS_DRAWN", 5)
+    record, pixels = Record(0, "", "", (1,), 120, 90), np.zeros((90, 120, 3), np.uint8)
+    proposals = np.array([[10 * i, 0, 10 * i + 30, 40 + 5 * i] for i in range(9)])
+    drawn = [Mapper(cfg, model, True)(record, proposals, draw, pixels)["proposals"] for draw in range(20)]
+    assert all(len(boxes.unique(dim=0)) == 5 for boxes in drawn)
+    assert torch.cat(drawn).unique(dim=0).tolist() == proposals.tolist()
+    assert Mapper(cfg, model, False)(record, proposals, 0, pixels)["proposals"].tolist() == proposals.tolist()
