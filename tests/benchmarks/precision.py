@@ -12,8 +12,17 @@ from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.trainer import Trainer
 
 SHORT = (
-    *("DATASETS.TEST", "[]", "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN", "200", "INPUT.SIDES_TRAIN", "384"),
-    *("SOLVER.IMS_PER_BATCH", "2", "SOLVER.MAX_ITER", "60", "SOLVER.WARMUP_ITERS", "10"),
+    *("DATASETS.TEST", "[]", "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN", "200", "INPUT.SIDES_TRAIN", "320"),
+    *(
+        "SOLVER.IMS_PER_BATCH",
+        "1",
+        "SOLVER.BASE_LR",
+        "0.001",
+        "SOLVER.MAX_ITER",
+        "60",
+        "SOLVER.WARMUP_ITERS",
+        "0",
+    ),
 )
 
 
