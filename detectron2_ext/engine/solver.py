@@ -1,6 +1,7 @@
 """The optimizer, and the learning rate as a function of the update alone."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -21,20 +22,16 @@ def build_optimizer(solver: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         if hasattr(module, "lr_factor")
         for parameter in module.parameters()
     }
-    pairs: dict[Any, list[dict[str, Any]]] = {}
+    pairs: dict[Any, tuple[list[nn.Parameter], ...]] = defaultdict(lambda: ([], []))
     for name, parameter in model.named_parameters():
-        factor: Any = factors.get(parameter, 1.0)
-        empty = [
-            {"params": [], "factor": factor, "weight_decay": solver.WEIGHT_DECAY},
-            {
-                "params": [],
-                "factor": factor * solver.BIAS_LR_FACTOR,
-                "weight_decay": solver.WEIGHT_DECAY_BIAS,
-            },
-        ]
         if parameter.requires_grad:
-            pairs.setdefault(factor, empty)[name.endswith("bias")]["params"].append(parameter)
-    groups = [group for pair in pairs.values() for group in pair]
+            pairs[factors.get(parameter, 1.0)][name.endswith("bias")].append(parameter)
+    kinds = ((1.0, solver.WEIGHT_DECAY), (solver.BIAS_LR_FACTOR, solver.WEIGHT_DECAY_BIAS))
+    groups = [
+        {"params": parameters, "factor": factor * share, "weight_decay": decay}
+        for factor, pair in pairs.items()
+        for parameters, (share, decay) in zip(pair, kinds, strict=True)
+    ]
     if solver.OPTIMIZER == "AdamW":
         return torch.optim.AdamW(groups, solver.BASE_LR, fused=True)
     if solver.NESTEROV:  # it needs the gradient apart from the momentum
