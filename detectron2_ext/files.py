@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,14 @@ def cache_dir(name: str) -> Path:
     folder = Path(os.environ.get("CPE_CACHE") or default) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def without_home(text: str) -> str:
+    """`text` with ~ for the user's home folder in each path, so that it can be passed on."""
+    home = str(Path.home())
+    if home == Path(home).anchor:
+        return text
+    return re.sub(rf"(?<![\w./\\-]){re.escape(home)}(?![\w.-])", "~", text)
 
 
 def digest_of(settings: object, tensors: Mapping[str, Any]) -> str:

@@ -38,7 +38,7 @@ class Job:
         # Jobs on one node get different ports, below those that Linux hands out by itself.
         url = f"tcp://{env.hostnames[0]}:{20000 + int(env.raw_job_id) % 12000}"
         with plain_errors():
-            cfg = load_config(self.frozen / run_folder.CONFIG, ["OUTPUT_DIR", self.output])
+            cfg = load_config(self.frozen / run_folder.CONFIG, ["OUTPUT_DIR", self.output], trust_code=True)
             with process_group(cfg, url, env.global_rank, env.num_tasks, env.local_rank):
                 # The flags apply to the first start alone. From then on the folder is this job's to resume.
                 started = self.frozen / "started"

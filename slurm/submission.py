@@ -52,7 +52,7 @@ def check_unclaimed(runs: list[CfgNode]) -> None:
 def submit_runs(args: argparse.Namespace, packaged: Path) -> None:
     options = args.options[1:] if args.options[:1] == ["--"] else args.options
     axes = args.vary + ([["SEED", *args.seeds]] if args.seeds else [])
-    home, runs = expand(args.config_file, axes, options, packaged)
+    home, runs = expand(args.config_file, axes, options, packaged, args.trust_code)
     if not args.eval_only:
         for cfg in runs:
             check_processes(cfg, args.num_gpus * args.num_machines)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from detectron2.config import CfgNode
 
 from detectron2_ext.config import load_config
 from detectron2_ext.config.defaults import KEYS
+from detectron2_ext.config.files import has_only_own_code
 from detectron2_ext.errors import InputError
 
 
@@ -32,15 +33,23 @@ def _check_axes(axes: Sequence[Sequence[str]], options: Sequence[str]) -> None:
 
 
 def expand(
-    files: Sequence[str], axes: Sequence[Sequence[str]], options: Sequence[str], packaged: Path
+    files: Sequence[str],
+    axes: Sequence[Sequence[str]],
+    options: Sequence[str],
+    packaged: Path,
+    trust_code: bool,
 ) -> tuple[Path, list[CfgNode]]:
     """The first config's OUTPUT_DIR, and each run's config. An axis is a key followed by its values."""
     _check_axes(axes, options)
-    homes = [Path(load_config(file, options, packaged).OUTPUT_DIR).absolute() for file in files]
+
+    def load(file: str, more: Iterable[str] = ()) -> CfgNode:
+        return load_config(file, [*options, *more], packaged, trust_code or has_only_own_code(file, packaged))
+
+    homes = [Path(load(file).OUTPUT_DIR).absolute() for file in files]
     runs = []
     for file, home in zip(files, homes, strict=True):
         for pairs in product(*([(key, value) for value in values] for key, *values in axes)):
-            cfg = load_config(file, [*options, *(text for pair in pairs for text in pair)], packaged)
+            cfg = load(file, (text for pair in pairs for text in pair))
             labels = [Path(file).stem] if homes.count(home) > 1 else []
             cfg.OUTPUT_DIR = str(home / "_".join(labels + [_label(*pair) for pair in pairs]))
             runs.append(cfg)

@@ -9,7 +9,7 @@ from cpe_core.parts import PARTS
 
 from ..modeling import fast_rcnn  # noqa: F401 (registers its head)
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2  # see migrations.py
 
 # Every key that this project reads. A run's config.yaml spells them all out, so it outlives new defaults.
 KEYS = {
@@ -37,6 +37,7 @@ KEYS = {
         "SIDES_TRAIN": (480, 576, 688, 864, 1200),
         "SIDES_TEST": (480, 576, 688, 864, 1200),
         "RANDOM_FLIP": "horizontal",
+        "STRETCH_16_BIT": True,
     },
     "MODEL": {
         "META_ARCHITECTURE": "WeakDetector",

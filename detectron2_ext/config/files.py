@@ -1,13 +1,11 @@
 """Reading and writing config files. Detectron2's own reader can run code, and its errors name no file."""
 
 import difflib
-import importlib.util
 import os
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from detectron2.config import CfgNode
@@ -15,26 +13,21 @@ from detectron2.config import get_cfg as detectron2_cfg
 
 from ..dotted import dotted
 from ..errors import InputError, some
-from .defaults import KEYS, RUN_FORMAT, get_cfg
+from .defaults import KEYS, get_cfg
+from .migrations import migrate
+from .plugins import import_plugin, is_remembered, remember_plugin
 from .rules import INSTEAD, OURS_ONLY, check_values
 from .values import convert
 
-type Setting = tuple[str, str, Any]  # where it was given, its dotted key, its value
+COMMAND_LINE = "command line"
+RUN_CONFIG = "config.yaml"
 
-_imported: dict[bytes, str] = {}
 
-
-def import_plugin(path: str) -> None:
-    """Run a plug-in file. A run folder's copy of a file that has been run already is skipped."""
-    source = Path(path).read_bytes()
-    if source not in _imported:
-        name = f"cpe_plugin_{len(_imported)}"
-        spec = importlib.util.spec_from_file_location(name, path)
-        if not spec or not spec.loader:
-            raise InputError(f"{path}: a file in IMPORTS must be a .py file")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-        _imported[source] = name
+class Setting(NamedTuple):
+    where: str  # a file, or COMMAND_LINE
+    key: str
+    value: Any
+    stored: bool = False  # it comes from a run folder's config, or from a base of one
 
 
 class _Loader(yaml.SafeLoader):
@@ -56,7 +49,9 @@ def _find(name: str, beside: Path, packaged: Path | None) -> Path:
     raise InputError(f"{beside / name}: no such config file. The packaged ones: {some(known, 50)}")
 
 
-def _read(path: Path, packaged: Path | None, children: tuple[Path, ...] = ()) -> list[Setting]:
+def _read(
+    path: Path, packaged: Path | None, children: tuple[Path, ...] = (), stored: bool = False
+) -> list[Setting]:
     """A file's settings, after those of its _BASE_."""
     if path.resolve() in children:
         raise InputError(f"{path}: its _BASE_ leads back to itself")
@@ -67,19 +62,20 @@ def _read(path: Path, packaged: Path | None, children: tuple[Path, ...] = ()) ->
         raise InputError(f"{path}: not valid YAML: {error}") from None
     if not isinstance(node, dict):
         raise InputError(f"{path}: a config holds KEY: value lines")
-    if str(node.get("RUN_FORMAT", RUN_FORMAT)) != str(RUN_FORMAT):
-        raise InputError(f"{path}: run format {node['RUN_FORMAT']} needs a newer cpe-wsod")
-    base = node.pop("_BASE_", None)
-    settings = (
-        _read(_find(str(base), path.parent, packaged), packaged, (*children, path.resolve())) if base else []
-    )
-    for key, value in dotted(node):
-        if key == "IMPORTS":
-            value = [str(path.parent / name) for name in convert(value, (), f"{path}: {key}")]
-        if key == "OUTPUT_DIR" and "RUN_FORMAT" in node:  # a run's own config follows its folder
-            value = str(path.parent)
-        settings.append((str(path), key, value))
-    return settings
+    base, values = node.pop("_BASE_", None), dict(dotted(node))
+    if "RUN_FORMAT" in values:
+        stored, values = True, migrate(values, path)
+        if "OUTPUT_DIR" in values:  # a run's own config follows its folder
+            values["OUTPUT_DIR"] = str(path.parent)
+    if "IMPORTS" in values:
+        names = convert(values["IMPORTS"], ("",), f"{path}: IMPORTS")
+        values["IMPORTS"] = [str(path.parent / os.path.expanduser(name)) for name in names]
+    inherited = []
+    if base:
+        inherited = _read(
+            _find(str(base), path.parent, packaged), packaged, (*children, path.resolve()), stored
+        )
+    return inherited + [Setting(str(path), key, value, stored) for key, value in values.items()]
 
 
 def _apply(cfg: CfgNode, where: str, key: str, value: Any) -> None:
@@ -99,26 +95,71 @@ def _apply(cfg: CfgNode, where: str, key: str, value: Any) -> None:
     raise InputError(f"{where}: {key} is not a config key." + "".join(f" Did you mean {k}?" for k in close))
 
 
-def load_config(file: str | Path, options: Sequence[Any] = (), packaged: Path | None = None) -> CfgNode:
-    """Read a config and apply KEY VALUE `options`. A name that is no file is looked up in `packaged`."""
+def _from_options(options: Sequence[Any], stored: bool = False) -> list[Setting]:
     if len(options) % 2 or any(str(key).startswith("-") for key in options[::2]):
         raise InputError(f"flags come first, then KEY VALUE pairs; got: {' '.join(map(str, options))}")
-    settings = _read(_find(str(file), Path(), packaged), packaged)
-    settings += [("command line", key, value) for key, value in zip(options[::2], options[1::2], strict=True)]
-    imports = [
-        os.path.abspath(name)
-        for where, key, value in settings
-        if key == "IMPORTS"
-        for name in convert(value, (), f"{where}: {key}")
-    ]
+    pairs = zip(options[::2], options[1::2], strict=True)
+    return [Setting(COMMAND_LINE, key, value, stored) for key, value in pairs]
+
+
+def _imports(settings: Iterable[Setting]) -> list[str]:
+    names = (
+        name
+        for s in settings
+        if s.key == "IMPORTS"
+        for name in convert(s.value, ("",), f"{s.where}: IMPORTS")
+    )
+    return list(dict.fromkeys(os.path.abspath(os.path.expanduser(name)) for name in names))
+
+
+def _build(settings: list[Setting], trust_code: bool) -> CfgNode:
+    received = _imports(setting for setting in settings if setting.stored)
+    if received and not trust_code:
+        raise InputError(
+            f"this run brings Python code, which can do anything that you can: {', '.join(received)}. "
+            "If you have read it or trust its maker, pass --trust-code, or trust_code=True in Python"
+        )
+    imports = _imports(settings)
     for path in imports:
         import_plugin(path)
+        if path not in received:
+            remember_plugin(path)
     cfg = get_cfg()
-    for setting in settings:
-        _apply(cfg, *setting)
-    cfg.IMPORTS = tuple(dict.fromkeys(imports))
+    for where, key, value, _ in settings:
+        _apply(cfg, where, key, value)
+    cfg.IMPORTS = tuple(imports)
+    for node, key in (
+        (cfg.MODEL, "WEIGHTS"),
+        (cfg.MODEL.BACKBONE, "WEIGHTS"),
+        (cfg.WSOD, "TEACHER"),
+        (cfg, "OUTPUT_DIR"),
+    ):
+        node[key] = os.path.expanduser(node[key])
     check_values(cfg)
     return cfg
+
+
+def load_config(
+    file: str | Path, options: Sequence[Any] = (), packaged: Path | None = None, trust_code: bool = False
+) -> CfgNode:
+    """Read a config and apply KEY VALUE `options`. A name that is no file is looked up in `packaged`.
+
+    The plug-in files of a run folder's config are refused without `trust_code`.
+    """
+    given = _from_options(options)
+    return _build(_read(_find(str(file), Path(), packaged), packaged) + given, trust_code)
+
+
+def load_run_config(folder: str | Path, options: Sequence[Any] = (), trust_code: bool = False) -> CfgNode:
+    """Read a run folder's config, which anyone may have written. Any plug-in file needs `trust_code`."""
+    path = Path(folder).expanduser() / RUN_CONFIG
+    return _build(_read(path, None, stored=True) + _from_options(options, stored=True), trust_code)
+
+
+def has_only_own_code(file: str | Path, packaged: Path | None = None) -> bool:
+    """Whether each plug-in file that `file` takes from a run has been run by a config of the user's own."""
+    settings = _read(_find(str(file), Path(), packaged), packaged)
+    return all(map(is_remembered, _imports(setting for setting in settings if setting.stored)))
 
 
 def dump_config(cfg: CfgNode) -> str:
@@ -143,6 +184,6 @@ def dump_config(cfg: CfgNode) -> str:
 def differences(file: Path, cfg: CfgNode) -> Iterator[tuple[str, str]]:
     """Each key that `file` gives another value than `cfg` has, with a description. No plug-in is run."""
     now = dict(dotted(cfg))
-    for where, key, value in _read(file, None):
+    for where, key, value, _ in _read(file, None):
         if key in now and (old := convert(value, now[key], f"{where}: {key}")) != now[key]:
             yield key, f"{key} was {old} and is {now[key]}"

@@ -16,6 +16,9 @@ def add_job_arguments(parser: argparse.ArgumentParser, config_action: str = "sto
     parser.add_argument(
         "--eval-only", action="store_true", help="evaluate MODEL.WEIGHTS or the run's checkpoint"
     )
+    parser.add_argument(
+        "--trust-code", action="store_true", help="run the Python files that a run folder's config names"
+    )
     reuse = parser.add_mutually_exclusive_group()
     reuse.add_argument("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
     reuse.add_argument("--overwrite", action="store_true", help="replace the run in OUTPUT_DIR")
@@ -34,9 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def train(args: argparse.Namespace, packaged: Path) -> None:
     """`packaged` is the folder of the configs that can be given by name."""
+    from ..config.files import has_only_own_code
     from .launch import launch
     from .run import Mode
 
     mode = Mode(args.resume, args.overwrite, args.eval_only)
-    config = (args.config_file, args.options, packaged)
+    trust_code = args.trust_code or has_only_own_code(args.config_file, packaged)
+    config = (args.config_file, args.options, packaged, trust_code)
     launch(config, mode, args.num_gpus, args.num_machines, args.machine_rank, args.dist_url)

@@ -55,7 +55,7 @@ def _process(
 
 
 def launch(
-    config: tuple[str, Sequence[str], Path | None],
+    config: tuple[str, Sequence[str], Path | None, bool],
     mode: Mode,
     processes: int = 1,
     machines: int = 1,

@@ -38,7 +38,7 @@ def test_values_as_people_type_them(tmp_path):
         ("MODEL: {BACKBONE: {NAME: vgg}}", "one of .*DilatedVGG"),
         ("MODEL: {PRECISION: fp16}", "one of auto, bf16, fp32"),
         ("SOLVER: {MAX_ITER: 0}", "1 or more"),
-        ("RUN_FORMAT: 2", "newer cpe-wsod"),
+        ("RUN_FORMAT: 3", "newer cpe-wsod"),
         ("SEED: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("", "KEY: value"),
     ],
