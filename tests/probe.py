@@ -56,9 +56,9 @@ def act(phase):
     return {"pause": pause, "crash": crash, "nan": lambda: float("nan")}[action]()
 
 
-def read_for_search(path, read=source.read_image):
+def read_for_search(*args, read=source.read_image):
     act("search")
-    return read(path)
+    return read(*args)
 
 
 if "SLURM_JOB_ID" in os.environ:

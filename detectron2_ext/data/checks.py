@@ -1,11 +1,12 @@
 """What would spoil a run, found before it starts."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.layout import unread_kind
 from detectron2_ext.data.limits import MAX_CLASSES
 from detectron2_ext.errors import InputError, some
 
@@ -35,7 +36,33 @@ def check_tags(dataset: Dataset) -> list[str]:
             f"{dataset.name}: no image has a tag, so there is nothing to train on. Give a CSV of tags, "
             "COCO or VOC annotations, or a folder that holds one folder per class and no loose images"
         )
-    return [*_class_warnings(dataset), *_name_warnings(dataset.classes), *_copy_warnings(dataset.records)]
+    return [
+        *check_left_out(dataset),
+        *_class_warnings(dataset),
+        *_name_warnings(dataset.classes),
+        *_copy_warnings(dataset.records),
+    ]
+
+
+def check_left_out(dataset: Dataset) -> list[str]:
+    """Warnings about the pictures and videos in the dataset's folder that are not read."""
+    if not dataset.left_out:
+        return []
+    warnings = [describe_left_out(dataset.left_out)]
+    kept = {record.name.partition("/")[0] for record in dataset.records}
+    emptied = {name.partition("/")[0] for name in dataset.left_out if "/" in name}
+    if lost := sorted(emptied - kept - set(dataset.classes)):
+        what = "class folders" if kept & set(dataset.classes) else "folders"
+        warnings.append(f"Whole {what} are lost, since none of their files is read: {some(lost, 20)}.")
+    return warnings
+
+
+def describe_left_out(names: Sequence[str]) -> str:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(map(unread_kind, names)).items())
+    return (
+        f"Files of kinds that are not read are left out ({kinds}): {some(names, 10)}. "
+        "Save them, or a video's frames, as JPEG or PNG."
+    )
 
 
 def check_proposals(records: Sequence[Record], proposals: Sequence[np.ndarray]) -> list[str]:

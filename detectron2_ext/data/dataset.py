@@ -21,6 +21,19 @@ class Record:
     width: int = 0
     height: int = 0
     digest: str = ""  # of the file's bytes
+    deep: bool = False  # it has more than 8 bits a sample
+    stretch: bool = True  # how a deep image is read: see images.as_rgb
+
+    def read(self) -> np.ndarray:
+        """The upright image as uint8 [H, W, 3] RGB."""
+        from detectron2_ext.data.images import read_image  # that module imports this one
+
+        return read_image(self.path, self.stretch)
+
+    @property
+    def cache_key(self) -> str:
+        """Names the pixels that `read` gives, for the caches of what is computed from them."""
+        return f"{self.digest}-stretched" if self.deep and self.stretch else self.digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +54,7 @@ class Dataset:
     category_ids: tuple[int, ...]  # `category_id` in results: COCO's own, otherwise 1..C
     records: tuple[Record, ...]
     truth: tuple[Truth, ...] | None  # one per record; None when there are no true boxes
+    left_out: tuple[str, ...] = ()  # pictures and videos of kinds that are not read; relative to `source`
 
     def first(self, count: int) -> "Dataset":
         """The first `count` images; all of them when `count` is 0."""

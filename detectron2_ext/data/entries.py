@@ -38,6 +38,7 @@ class Listing:
     classes: Iterable[str] = ()  # besides those that the labels name
     category_ids: Mapping[str, int] | None = None
     metric: Literal["voc07", "voc12", "coco"] = "voc07"
+    left_out: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +89,7 @@ def assemble(name: str, source: str, listing: Listing) -> Dataset:
         truth=tuple(_truth(entry.labels or [], index, listing.metric) for entry in entries)
         if boxed
         else None,
+        left_out=listing.left_out,
     )
 
 

@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from detectron2_ext.data.checks import describe_left_out
 from detectron2_ext.data.entries import Entry, Label, Listing
-from detectron2_ext.data.layout import files_under, image_ids, is_image, stem
+from detectron2_ext.data.layout import files_under, image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.parsing import class_name, naming
 from detectron2_ext.data.voc import read_xml
 from detectron2_ext.errors import InputError, some
@@ -14,11 +15,25 @@ from detectron2_ext.errors import InputError, some
 NOT_CLASSES = re.compile(r"(train|val|valid|validation|trainval|test|(jpeg)?images)\d*", re.IGNORECASE)
 
 
+class NothingReadable(InputError):
+    """A folder whose pictures are all of kinds that are not read."""
+
+    def __init__(self, folder: Path, left_out: tuple[str, ...]):
+        super().__init__(folder, left_out)
+        self.folder, self.left_out = folder, left_out
+
+    def __str__(self) -> str:
+        return f"{self.folder}: no images that can be read. {describe_left_out(self.left_out)}"
+
+
 def read_folder(folder: Path, boxes: bool) -> Listing:
     if (folder / "ImageSets").is_dir():
         raise InputError(f"{folder}: a VOC folder. Give one of its split files, in ImageSets/Main")
     files = files_under(folder)
     names = [name for name in files if is_image(name)]
+    left_out = tuple(name for name in files if not is_image(name) and unread_kind(name))
+    if left_out and not names:
+        raise NothingReadable(folder, left_out)
     entries = [
         Entry(key, name, os.path.join(folder, name), None)
         for key, name in zip(image_ids(names), names, strict=True)
@@ -32,7 +47,7 @@ def read_folder(folder: Path, boxes: bool) -> Listing:
             with naming(entry.path):
                 name = class_name(entry.name.partition("/")[0])
             entry.labels = [] if name.strip("_").lower() == "background" else [Label(name)]
-    return Listing(entries)
+    return Listing(entries, left_out=left_out)
 
 
 def _xml_of(name: str, xmls: dict[str, str]) -> str | None:

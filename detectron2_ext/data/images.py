@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from detectron2_ext.data.bit_depth import is_deep, read_samples, to_8_bits
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PIXELS
 from detectron2_ext.errors import InputError, some
@@ -36,25 +37,50 @@ TURNS = {
 }
 # File clocks can be this coarse, so a younger file could change again and keep its time stamps.
 SETTLE_SECONDS = 2
+CACHE_VERSION = 2  # raise it whenever ImageInfo changes
 
 
-class Facts(NamedTuple):
+class ImageInfo(NamedTuple):
     stamp: str  # size and times of the file that the rest describes; empty when they prove nothing
     width: int
     height: int
     digest: str
+    deep: bool
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """The upright image as uint8 [H, W, 3] RGB."""
+class ImageError(InputError):
+    """A file that cannot be used as an image."""
+
+    def __init__(self, path: str | Path, reason: str):
+        super().__init__(path, reason)
+        self.path, self.reason = str(path), reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+def read_image(path: str | Path, stretch: bool = True) -> np.ndarray:
+    """The upright image as uint8 [H, W, 3] RGB. See `as_rgb`."""
     with _opened(path) as image:
-        return as_rgb(image)
+        return as_rgb(image, stretch)
 
 
-def as_rgb(image: Image.Image) -> np.ndarray:
-    """Any PIL image as upright uint8 [H, W, 3] RGB. What is transparent becomes white."""
-    image.load()  # Pillow turns a TIFF as it loads it, and drops the tag.
-    if (orientation := _orientation(image)) in TURNS:
+def as_rgb(image: Image.Image, stretch: bool = True) -> np.ndarray:
+    """Any PIL image as upright uint8 [H, W, 3] RGB. What is transparent becomes white.
+
+    With `stretch`, an image of more than 8 bits has the range that it uses mapped to 0..255.
+    Without it, a 16-bit image keeps its high byte, which is what runs of format 1 were trained on.
+    """
+    samples = read_samples(image) if stretch and is_deep(image) else None
+    if samples is None or image.format == "TIFF":
+        image.load()  # Pillow turns a TIFF as it loads it, and drops the tag.
+    orientation = _orientation(image)
+    if samples is not None:
+        alpha = samples[..., 3] >> 8 if samples.shape[2:] == (4,) else None
+        image = Image.fromarray(to_8_bits(samples if alpha is None else samples[..., :3]))
+        if alpha is not None:
+            image.putalpha(Image.fromarray(alpha.astype(np.uint8)))
+    if orientation in TURNS:
         image = image.transpose(TURNS[orientation])
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255.
         image = Image.fromarray((np.asarray(image).astype(np.int32).clip(0, 65535) >> 8).astype(np.uint8))
@@ -67,29 +93,39 @@ def as_rgb(image: Image.Image) -> np.ndarray:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def inspect_images(records: Sequence[Record]) -> list[Record]:
+def inspect_images(records: Sequence[Record], stretch: bool = True) -> list[Record]:
     """The records with their upright size and digest. One error names the images that cannot be used.
 
     A record that comes with a size and no digest has it from its annotation, and must agree with it.
     """
-    facts, problems = _facts([record.path for record in records])
+    inspected, errors = usable_images(records, stretch)
+    if errors:
+        listed = some(errors, 10, "\n  ")
+        raise InputError(f"{len(errors)} of {len(records)} images cannot be used:\n  {listed}")
+    return inspected
+
+
+def usable_images(records: Sequence[Record], stretch: bool = True) -> tuple[list[Record], list[ImageError]]:
+    """Like `inspect_images`, but it returns the records that can be used, and an error for each other."""
+    infos, errors = _infos([record.path for record in records], stretch)
     inspected = []
     for record in records:
-        if record.path not in facts:
+        if record.path not in infos:
             continue
-        _, width, height, digest = facts[record.path]
+        _, width, height, digest, deep = infos[record.path]
         if record.width and not record.digest and (record.width, record.height) != (width, height):
             turned = (record.height, record.width) == (width, height)
-            problems.append(
-                f"{record.path}: its annotation says {record.width} x {record.height} but the upright image "
+            reason = (
+                f"its annotation says {record.width} x {record.height} but the upright image "
                 f"is {width} x {height}, so its boxes would be misplaced. "
                 + ("Were they drawn without its EXIF rotation?" if turned else "Was it resized?")
             )
-        inspected.append(replace(record, width=width, height=height, digest=digest))
-    if problems:
-        listed = some(problems, 10, "\n  ")
-        raise InputError(f"{len(problems)} of {len(records)} images cannot be used:\n  {listed}")
-    return inspected
+            errors.append(ImageError(record.path, reason))
+        else:
+            inspected.append(
+                replace(record, width=width, height=height, digest=digest, deep=deep, stretch=stretch)
+            )
+    return inspected, errors
 
 
 @contextmanager
@@ -101,12 +137,14 @@ def _opened(path: str | Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise InputError(f"{path}: over the limit of {MAX_PIXELS:,} pixels") from None
+        raise ImageError(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise InputError(f"{path}: damaged, or not an image of a known kind ({', '.join(FORMATS)})") from None
+        raise ImageError(path, f"damaged, or not an image of a known kind ({', '.join(FORMATS)})") from None
+    except NotImplementedError as error:
+        raise ImageError(path, str(error)) from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or f"truncated or damaged: {error}"
-        raise InputError(f"{path}: {cause}") from None
+        raise ImageError(path, cause) from None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -122,61 +160,64 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else ""
 
 
-def _examine(path: str) -> Facts | InputError:
+def _examine(path: str, stretch: bool) -> ImageInfo | ImageError:
     """Decode the whole file, since only that finds a truncated one."""
-    stamp = _stamp(path)
     try:
         with _opened(path) as image, open(path, "rb") as file:
-            size = image.size
+            stamp, size, deep = _stamp(path), image.size, is_deep(image)
+            if deep and stretch and image.format == "TIFF":  # not every layout can be read in full
+                read_samples(image)
             reduced = image.draft("L", (1, 1))  # A JPEG then decodes in grey at an eighth of its size.
             image.load()
             width, height = size if reduced else image.size
             if _orientation(image) in (5, 6, 7, 8):
                 width, height = height, width
-            return Facts(stamp, width, height, hashlib.file_digest(file, "sha256").hexdigest()[:32])
-    except InputError as error:
-        return error
+            return ImageInfo(stamp, width, height, hashlib.file_digest(file, "sha256").hexdigest()[:32], deep)
+    except ImageError as error:
+        return error.with_traceback(None)
 
 
-def _facts(paths: Sequence[str]) -> tuple[dict[str, Facts], list[str]]:
-    """Facts by path, remembered or new, and a message for each image that has none."""
-    memories = {folder: _recall(folder) for folder in {os.path.dirname(path) for path in paths}}
-    facts, problems, unknown = {}, [], []
+def _infos(paths: Sequence[str], stretch: bool) -> tuple[dict[str, ImageInfo], list[ImageError]]:
+    """Each path's ImageInfo, cached or new, and an error for each image that has none."""
+    caches = {folder: _load_cache(folder) for folder in {os.path.dirname(path) for path in paths}}
+    infos, errors, unknown = {}, [], []
     for path in dict.fromkeys(paths):
         try:
             stamp = _stamp(path)
         except (OSError, ValueError) as error:
-            problems.append(f"{path}: {'missing' if isinstance(error, FileNotFoundError) else error}")
+            errors.append(ImageError(path, "missing" if isinstance(error, FileNotFoundError) else str(error)))
             continue
         folder, name = os.path.split(path)
-        known = memories[folder].get(name)
+        known = caches[folder].get(name)
         if known and known[0] == stamp:
-            facts[path] = Facts(*known)
+            infos[path] = ImageInfo(*known)
         else:
             unknown.append(path)
 
-    news: dict[str, dict[str, Facts]] = defaultdict(dict)
-    for path, result in zip(unknown, parallel(_examine, unknown, "Checking images"), strict=True):
-        if isinstance(result, InputError):
-            problems.append(str(result))
+    additions: dict[str, dict[str, ImageInfo]] = defaultdict(dict)
+    results = parallel(lambda path: _examine(path, stretch), unknown, "Checking images")
+    for path, result in zip(unknown, results, strict=True):
+        if isinstance(result, ImageError):
+            errors.append(result)
             continue
-        facts[path] = result
+        infos[path] = result
         if result.stamp:
             folder, name = os.path.split(path)
-            news[folder][name] = result
+            additions[folder][name] = result
     # Of two processes that write at once, one wins whole. The other's images are examined again some day.
-    for folder, new in news.items():
-        with atomic_write(_memory_file(folder), durable=False) as file:
-            file.write(json.dumps({**_recall(folder), **new}).encode())
-    return facts, problems
+    for folder, new in additions.items():
+        with atomic_write(_cache_file(folder), durable=False) as file:
+            file.write(json.dumps({**_load_cache(folder), **new}).encode())
+    return infos, errors
 
 
-def _memory_file(folder: str) -> Path:
-    return cache_dir("images") / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json"
+def _cache_file(folder: str) -> Path:
+    name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
+    return cache_dir("images") / f"{name}-{CACHE_VERSION}.json"
 
 
-def _recall(folder: str) -> dict[str, list]:
+def _load_cache(folder: str) -> dict[str, list]:
     try:
-        return json.loads(_memory_file(folder).read_bytes())
+        return json.loads(_cache_file(folder).read_bytes())
     except (OSError, ValueError):
         return {}

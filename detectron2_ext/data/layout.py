@@ -9,11 +9,29 @@ from pathlib import Path
 from detectron2_ext.errors import InputError, some
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+# Pictures and videos that are not read. A folder's are named to the user.
+UNREAD_KINDS = {
+    "HEIC": ".heic .heif .hif .heics",
+    "AVIF": ".avif .avifs",
+    "camera RAW": ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .fff .gpr .iiq .k25 .kdc .mef .mos .mrw .nef .nrw "
+    ".orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f",
+    "video": ".3g2 .3gp .asf .avi .flv .h264 .h265 .hevc .insv .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg "
+    ".mpg .mts .mxf .ogv .seq .ts .vob .webm .wmv",
+    "other picture": ".apng .bpg .czi .dcm .dds .dib .dicom .emf .eps .exr .fit .fits .hdr .ico .insp .j2k .jif "
+    ".jp2 .jpe .jpf .jpx .jxl .jxr .lif .mpo .nd2 .ndpi .nii .nii.gz .pam .pbm .pcx .pdf .pfm .pjpeg .pnm .psb "
+    ".psd .qoi .svg .svs .tga .wdp .wmf .xcf",
+}
 IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 
 
 def is_image(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def unread_kind(name: str) -> str | None:
+    """The key in UNREAD_KINDS of a file that is like a picture but is not read."""
+    name = name.lower()
+    return next((kind for kind, ends in UNREAD_KINDS.items() if name.endswith(tuple(ends.split()))), None)
 
 
 def stem(name: str) -> str:

@@ -21,7 +21,7 @@ class MapCache:
         self.folder = cache_dir(f"maps/{digest_of((VERSION, settings), weights)}")
 
     def path(self, record: Record, view: View, boxes: Tensor | None = None) -> Path:
-        name = f"{record.digest}_{view.size[0]}x{view.size[1]}{'_flipped' * view.flip}"
+        name = f"{record.cache_key}_{view.size[0]}x{view.size[1]}{'_flipped' * view.flip}"
         name += "" if boxes is None else f"_{digest_of((), {'boxes': boxes})}"
         return self.folder / record.digest[:2] / f"{name}.safetensors"
 

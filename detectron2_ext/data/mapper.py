@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor
 
 from .dataset import Record
-from .images import read_image
 from .map_cache import MapCache
 from .views import View
 
@@ -79,7 +78,7 @@ class Mapper:
         if pixels is None:
             sample |= self.cached(record, views, boxes)
         if not sample.get("images"):
-            original = Image.fromarray(read_image(record.path) if pixels is None else pixels)
+            original = Image.fromarray(record.read() if pixels is None else pixels)
             sample["images"] = [view.image(original) for view in views]
         if self.training:
             sample["tags"] = torch.tensor(record.tags, dtype=torch.int64)

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -12,41 +12,64 @@ from PIL import Image
 from torch import Tensor
 
 from ..data.dataset import Record
-from ..data.images import read_image
 from ..data.loader import Item
 from ..data.map_cache import MapCache
 from ..data.mapper import Mapper
 from ..data.views import View
 from ..errors import InputError
+from ..files import cache_dir
 from ..modeling import WeakDetector
 from ..progress import ahead, track
+from ..proposals.source import search_bytes
 
 logger = logging.getLogger(__name__)
 
+TYPICAL_PROPOSALS = 1000  # of an image, after those that pool the same patches are merged
+WAYS_OUT = "Set CPE_CACHE to move the cache, or DATALOADER.CACHE_MAPS False to keep no features in it."
+
+
+def check_disk(
+    cfg: CfgNode, model: WeakDetector, train_records: Sequence[Record], test_records: Sequence[Record]
+) -> None:
+    """Refuse a run whose proposals and features will not fit in the cache, before any is computed.
+
+    The records are inspected, and the model has its weights, since they name its cache.
+    """
+    searched: list[Record] = []
+    for use, records in (("TRAIN", train_records), ("TEST", test_records)):
+        if not all(cfg.DATASETS[f"PROPOSAL_FILES_{use}"] or [""]):
+            searched += records
+    size: float = search_bytes(searched)
+    if cfg.DATALOADER.CACHE_MAPS and model.frozen:
+        maps, roi_cache = _caches(cfg, model)
+        views = {
+            maps.path(record, view): (record, view, mapper.limit)
+            for mapper, records in _cached_uses(cfg, model, train_records, test_records)
+            for record in records
+            for view in mapper.views(record)
+        }
+        missing = [job for path, job in views.items() if not path.exists()]
+        size += _map_bytes(model, (view for _, view, _ in missing))
+        if roi_cache:  # an estimate: cache_maps checks again once the proposals are known
+            size += _roi_bytes(model, sum(min(limit, TYPICAL_PROPOSALS) for _, _, limit in missing))
+    _require_room(cache_dir(""), size)
+
 
 def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Item], test: Sequence[Item]) -> None:
-    """Give a model with a frozen backbone its caches, and fill them, each process taking a share.
-
-    Test images are cached only when they have one or two views. Ten would take much room and be read once.
-    """
+    """Give a model with a frozen backbone its caches, and fill them, each process taking a shard."""
     if not (cfg.DATALOADER.CACHE_MAPS and model.frozen):
         return
-    settings = (cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.TIMM_NAME, model.stride, model.dtype)
-    maps = MapCache(
-        model.backbone.state_dict(), (*settings, model.pixel_mean.tolist(), model.pixel_std.tolist())
-    )
-    for_training, for_testing = Mapper(cfg, model, training=True), Mapper(cfg, model, training=False)
-    uses = [(for_training, train), (for_testing, test if len(for_testing.choices) <= 2 else ())]
+    maps, codes = _caches(cfg, model)
+    uses = _cached_uses(cfg, model, train, test)
     wanted = [
         (mapper, item, view) for mapper, items in uses for item in items for view in mapper.views(item[0])
     ]
 
     def pixels(record: Record, view: View) -> Tensor:
-        return view.image(Image.fromarray(read_image(record.path)))
+        return view.image(Image.fromarray(record.read()))
 
     jobs = _missing(maps, [(item[0], view) for _, item, view in wanted])
-    cells = sum(view.size[0] * view.size[1] for _, view in jobs) / model.stride**2
-    _announce("feature maps", maps.folder, cells * (model.backbone.channels + 1) * 2)
+    _announce("feature maps", maps.folder, _map_bytes(model, (view for _, view in jobs)))
     for job, image in zip(
         jobs, track(ahead(lambda job: pixels(*job), jobs, 2), "Features", len(jobs)), strict=True
     ):
@@ -54,11 +77,10 @@ def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Item], test: S
     comm.synchronize()
     model.cache = maps
 
-    if (basis := model.box_head.basis) is None:
+    if codes is None:
         return
-    codes = MapCache({"basis": basis}, (maps.folder.name, model.box_head.pooler))
     jobs = _missing(codes, [(r, view, m.boxes(r, boxes[row], view)) for m, (r, boxes, row), view in wanted])
-    _announce("codes", codes.folder, sum(len(job[2]) for job in jobs) * len(basis) * model.dtype.itemsize)
+    _announce("codes", codes.folder, _roi_bytes(model, sum(len(job[2]) for job in jobs)))
     for record, view, boxes in track(jobs, "Codes", len(jobs)):
         if len(boxes) and (cached := maps.read(record, view)) is not None:
             feature_map, _ = model.map_and_saliency(cached.permute(2, 0, 1))
@@ -69,16 +91,50 @@ def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Item], test: S
     model.code_cache = codes
 
 
+def _caches(cfg: CfgNode, model: WeakDetector) -> tuple[MapCache, MapCache | None]:
+    """The cache of feature maps and, for a box head with a RANK, that of RoI features."""
+    settings = (cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.TIMM_NAME, model.stride, model.dtype)
+    maps = MapCache(
+        model.backbone.state_dict(), (*settings, model.pixel_mean.tolist(), model.pixel_std.tolist())
+    )
+    if (basis := model.box_head.basis) is None:
+        return maps, None
+    return maps, MapCache({"basis": basis}, (maps.folder.name, model.box_head.pooler))
+
+
+def _cached_uses[T](
+    cfg: CfgNode, model: WeakDetector, train: Sequence[T], test: Sequence[T]
+) -> list[tuple[Mapper, Sequence[T]]]:
+    """Test images are cached only if they have one or two views. Ten would take much room to be read once."""
+    for_training, for_testing = Mapper(cfg, model, training=True), Mapper(cfg, model, training=False)
+    return [(for_training, train), (for_testing, test if len(for_testing.choices) <= 2 else ())]
+
+
 def _missing(cache: MapCache, keys: Sequence[tuple]) -> list[tuple]:
     """This process's share of the `keys` that the cache lacks."""
     share = list({cache.path(*key): key for key in keys}.items())[comm.get_rank() :: comm.get_world_size()]
     return [key for path, key in share if not path.exists()]
 
 
-def _announce(what: str, folder: Path, own_bytes: float) -> None:
-    size, free = sum(comm.all_gather(own_bytes)) / 1e9, shutil.disk_usage(folder).free / 1e9
-    without = "Set CPE_CACHE to move it, or DATALOADER.CACHE_MAPS False to run without it."
-    if size > free:
-        raise InputError(f"the feature cache needs {size:.1f} GB, and {folder} has {free:.1f}. {without}")
+def _map_bytes(model: WeakDetector, views: Iterable[View]) -> float:
+    patches = sum(view.size[0] * view.size[1] for view in views) / model.stride**2
+    return patches * (model.backbone.channels + 1) * 2
+
+
+def _roi_bytes(model: WeakDetector, proposals: int) -> int:
+    assert model.box_head.basis is not None
+    return proposals * len(model.box_head.basis) * model.dtype.itemsize
+
+
+def _require_room(folder: Path, size: float) -> None:
+    if size > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"the cache needs {size / 1e9:.1f} GB more, and {folder} has {free / 1e9:.1f} GB free. {WAYS_OUT}"
+        )
+
+
+def _announce(what: str, folder: Path, shard_bytes: float) -> None:
+    size = sum(comm.all_gather(shard_bytes))
+    _require_room(folder, size)
     if size:
-        logger.info(f"Adding {size:.2f} GB of {what} to {folder}. {without}")
+        logger.info(f"Adding {size / 1e9:.2f} GB of {what} to {folder}. {WAYS_OUT}")

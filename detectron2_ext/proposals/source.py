@@ -18,6 +18,7 @@ from detectron2_ext.proposals.store import ProposalStore, Row, is_store, write_s
 
 SEARCH_VERSION = 2  # raise it whenever the search would give other boxes
 PART_IMAGES = 128  # images per cache file, and so about the most work that a kill can lose
+BYTES_PER_IMAGE = 32_000  # the search gives at most 2,000 boxes
 OPEN_STORES = 32  # each holds a file descriptor
 
 type Part = tuple[Path, int]  # a store's path and checksum
@@ -64,7 +65,7 @@ def get_proposals(
     cache = _SearchCache()
     cache.fill(_share(records, shard))
     cache.fill(records[::-1])  # backwards, to meet the other processes instead of following them
-    return Proposals([cache.places[record.digest] for record in records])
+    return Proposals([cache.places[record.cache_key] for record in records])
 
 
 def search_missing(records: Sequence[Record], shard: tuple[int, int] = (0, 1)) -> int:
@@ -72,7 +73,12 @@ def search_missing(records: Sequence[Record], shard: tuple[int, int] = (0, 1)) -
     _require_inspected(records)
     cache = _SearchCache()
     cache.fill(_share(records, shard))
-    return sum(record.digest not in cache.places for record in records)
+    return sum(record.cache_key not in cache.places for record in records)
+
+
+def search_bytes(records: Sequence[Record]) -> int:
+    """The most that searching the inspected records would add to the cache."""
+    return BYTES_PER_IMAGE * len({record.cache_key for record in records} - _SearchCache().places.keys())
 
 
 def _require_inspected(records: Sequence[Record]) -> None:
@@ -105,7 +111,7 @@ def _from_file(records: Sequence[Record], path: Path) -> Proposals:
 
 
 class _SearchCache:
-    """A folder of small stores, looked up by image digest. Files are only ever added, so it needs no lock."""
+    """A folder of small stores, looked up by Record.cache_key. Files are only added: it needs no lock."""
 
     def __init__(self) -> None:
         self.folder = cache_dir(f"proposals/search-{SEARCH_VERSION}").absolute()
@@ -126,7 +132,7 @@ class _SearchCache:
                 self.places.setdefault(digest, (part, row))
 
     def fill(self, records: Sequence[Record]) -> None:
-        missing = {record.digest: record for record in records if record.digest not in self.places}
+        missing = {record.cache_key: record for record in records if record.cache_key not in self.places}
         results = parallel(self._search, list(missing.values()), "Selective Search")
         for batch in batched(results, PART_IMAGES):
             if rows := [row for row in batch if row is not None]:
@@ -136,6 +142,6 @@ class _SearchCache:
     def _search(self, record: Record) -> Row | None:
         from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
 
-        if record.digest in self.places:  # another process has done it meanwhile
+        if record.cache_key in self.places:  # another process has done it meanwhile
             return None
-        return Row(record.id, record.digest, selective_search(read_image(record.path)))
+        return Row(record.id, record.cache_key, selective_search(read_image(record.path, record.stretch)))

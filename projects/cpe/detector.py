@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
 from PIL import Image
 
-from detectron2_ext.config import load_config
+from detectron2_ext.config import load_run_config
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
 from detectron2_ext.data.mapper import Mapper
@@ -22,7 +24,8 @@ from detectron2_ext.engine.splits import Split, with_proposals
 from detectron2_ext.errors import InputError, some
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.thresholds import confident, load_thresholds
-from detectron2_ext.modeling import build_model
+from detectron2_ext.modeling import WeakDetector
+from detectron2_ext.modeling.hardware import device_of
 
 logger = logging.getLogger(__name__)
 
@@ -64,9 +67,13 @@ class Prediction:
 
 
 class Detector:
-    """`Detector("RUN")("photo.jpg")`. It reads the run folder alone, and runs the plug-in files there."""
+    """`Detector("RUN")("photo.jpg")`. It reads the run folder alone.
 
-    def __init__(self, run: str | os.PathLike, device: str = "auto"):
+    `device` is auto, cpu, cuda, cuda:N or mps. A run with plug-in files is refused without `trust_code`,
+    since loading it runs them.
+    """
+
+    def __init__(self, run: str | os.PathLike, device: str = "auto", trust_code: bool = False):
         self.run = Path(run).expanduser()
         if not (self.run / run_folder.CONFIG).is_file():
             raise InputError(f"{run}: not a run folder, since it has no {run_folder.CONFIG}")
@@ -74,9 +81,9 @@ class Detector:
             raise InputError(f"{run} has no checkpoint: its training has not saved one")
         if saved[-1].name != checkpoints.FINAL:
             logger.warning(f"{run} has not finished training, so {saved[-1].name} is used")
-        self.cfg = load_config(self.run / run_folder.CONFIG, ["MODEL.DEVICE", device])
-        with torch.random.fork_rng():  # building a model seeds torch, and the caller's numbers are not ours
-            self.model = build_model(self.cfg).eval()
+        self.cfg = load_run_config(self.run, ["MODEL.DEVICE", str(device)], trust_code)
+        self.stretch: bool = self.cfg.INPUT.STRETCH_16_BIT
+        self.model = _build_model(self.cfg).eval()
         checkpoints.load(saved[-1], self.model)
         self.classes = self.model.classes
         self.thresholds = load_thresholds(self.run / "eval")
@@ -85,7 +92,7 @@ class Detector:
 
     def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction:
         """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the search."""
-        pixels = _pixels(image)
+        pixels = _pixels(image, self.stretch)
         if proposals is None:
             from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
 
@@ -106,7 +113,7 @@ class Detector:
     def split(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """The dataset with its images checked, and its proposals from the file or the cached search."""
         unsized = [replace(record, width=0, height=0) for record in dataset.records]  # no true box is drawn
-        dataset = replace(dataset, records=tuple(inspect_images(unsized)))
+        dataset = replace(dataset, records=tuple(inspect_images(unsized, self.stretch)))
         if not proposal_file:
             self._note_the_search()
         return with_proposals(dataset, proposal_file)
@@ -121,10 +128,17 @@ class Detector:
             self._unmentioned_files.clear()
 
 
-def _pixels(image: AnyImage) -> np.ndarray:
+def _build_model(cfg: CfgNode) -> WeakDetector:
+    """Unlike `build_model`, this seeds no GPU, and gives the caller's random state back."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(cfg.SEED)
+        return META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg).to(device_of(cfg))
+
+
+def _pixels(image: AnyImage, stretch: bool) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
-        return read_image(Path(image).expanduser())
-    pixels = as_rgb(image) if isinstance(image, Image.Image) else np.asarray(image)
+        return read_image(Path(image).expanduser(), stretch)
+    pixels = as_rgb(image, stretch) if isinstance(image, Image.Image) else np.asarray(image)
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:
         raise InputError(
             "an image is a path, a PIL image or a uint8 RGB array of shape [H, W, 3], "

@@ -125,7 +125,7 @@ def test_a_size_that_the_annotation_contradicts_is_refused(tmp_path):
 @pytest.fixture
 def examined(monkeypatch):
     paths, examine = [], images._examine
-    monkeypatch.setattr(images, "_examine", lambda path: paths.append(path) or examine(path))
+    monkeypatch.setattr(images, "_examine", lambda path, *more: paths.append(path) or examine(path, *more))
     return paths
 
 
@@ -155,7 +155,7 @@ def test_a_file_that_was_just_written_is_not_remembered(tmp_path, monkeypatch, e
 def test_callers_at_once_and_a_damaged_memory_agree(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "SETTLE_SECONDS", 0)
     records = [record(noise(tmp_path / f"{i}.png", (10 + i, 10))) for i in range(8)]
-    images._memory_file(str(tmp_path)).write_text('{"0.png": [')
+    images._cache_file(str(tmp_path)).write_text('{"0.png": [')
     with ThreadPoolExecutor(4) as pool:
         for seen in pool.map(inspect_images, [records] * 4):
             assert [item.width for item in seen] == list(range(10, 18))

@@ -19,7 +19,7 @@ from detectron2_ext.proposals.store import Row, write_store
 def searched(monkeypatch):
     """The paths of the images that get searched, with two images to a cache file."""
     paths = []
-    monkeypatch.setattr(source, "read_image", lambda path: paths.append(path) or read_image(path))
+    monkeypatch.setattr(source, "read_image", lambda path, _: paths.append(path) or read_image(path))
     monkeypatch.setattr(source, "PART_IMAGES", 2)
     monkeypatch.setattr(source, "OPEN_STORES", 2)
     return paths
