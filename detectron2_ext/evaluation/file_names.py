@@ -11,26 +11,27 @@ LONGEST = 200  # bytes in one part of a path, which leaves room for a number and
 
 def plain_name(name: str) -> str:
     """Percent-encode what a file name cannot hold, so that no class name makes a folder or clashes."""
-    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda found: f"%{ord(found[0]):02X}", name)
+    return re.sub(r'[\x00-\x1f%/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
 def output_stems(names: Iterable[str], flat: bool = False) -> list[str]:
     """For each image name, a relative path without a suffix that stays inside its folder.
 
-    They are distinct even where case is ignored. `flat` ones have neither folders nor spaces.
+    They are distinct even where case is ignored. `flat` ones suit a list with one name a line: they have
+    no folders, no spaces, and no leading # that would make the line a comment.
     """
     stems, taken = [], set()
     for name in names:
         parts = [part for part in stem(name).split("/") if part.strip(". ")] or ["image"]
         if flat:
-            parts = [re.sub(r"\s", "_", "_".join(parts))]
+            parts = [re.sub(r"\s|^#", "_", "_".join(parts))]
         wanted = "/".join(map(_safe, parts))
-        found, count = wanted, 1
-        while (key := unicodedata.normalize("NFC", found).casefold()) in taken:
+        candidate, count = wanted, 1
+        while (key := unicodedata.normalize("NFC", candidate).casefold()) in taken:
             count += 1
-            found = f"{wanted}_{count}"
+            candidate = f"{wanted}_{count}"
         taken.add(key)
-        stems.append(found)
+        stems.append(candidate)
     return stems
 
 

@@ -1,4 +1,4 @@
-"""Choosing the detections that stand in for true boxes."""
+"""Choosing the detections that stand in for ground truth."""
 
 from collections.abc import Mapping
 
@@ -16,17 +16,17 @@ def pseudo_boxes(
     """Each image's pseudo boxes, best first: the best box of each tag, and the confident boxes of its tags.
 
     An image whose tags are unknown gets its confident boxes. Without `thresholds`, the dataset's own tags
-    give them. No true box is read.
+    give them. No ground-truth box is read.
     """
     thresholds = thresholds or fit_thresholds([(dataset, results)])
     labels = class_map(dataset, results)
     chosen = []
     for row, record in enumerate(dataset.records):
-        found = Detections.joined([results.detections[row], *(results.spare or [])[row : row + 1]])
-        found = found[np.argsort(-found.scores, kind="stable")]
-        keep = confident(found, results.classes, thresholds)
+        detections = Detections.joined([results.detections[row], *(results.spare or [])[row : row + 1]])
+        detections = detections[np.argsort(-detections.scores, kind="stable")]
+        keep = confident(detections, results.classes, thresholds)
         if record.tags is not None:
-            keep[np.unique(found.classes, return_index=True)[1]] = True
-            keep &= np.isin(labels[found.classes], record.tags)
-        chosen.append(found[keep])
+            keep[np.unique(detections.classes, return_index=True)[1]] = True
+            keep &= np.isin(labels[detections.classes], record.tags)
+        chosen.append(detections[keep])
     return Results(results.classes, results.category_ids, chosen)

@@ -2,41 +2,69 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from detectron2_ext.data.checks import check_left_out
 from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.images import inspect_images
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.inference import detect
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.errors import some
 from detectron2_ext.evaluation.detections import Results
+from detectron2_ext.evaluation.export_folder import ExportFolder, export_folder
+from detectron2_ext.evaluation.export_images import ExportedImage, plan_image
 from detectron2_ext.evaluation.pseudo_boxes import pseudo_boxes
 from detectron2_ext.evaluation.thresholds import fit_thresholds, load_thresholds
 from detectron2_ext.evaluation.writers import WRITERS
+from detectron2_ext.progress import parallel
 
 from .detector import Detector
 
 logger = logging.getLogger(__name__)
 
+LABEL_BYTES = 8192  # for each image: a disk block for its boxes, and one for its link or its last bytes
+
 
 def export(
-    run: str | Path, spec: str, kind: str, output: Path, link: bool = False, proposal_file: str = ""
+    run: str | Path,
+    spec: str,
+    kind: str,
+    output: Path,
+    link: bool = False,
+    proposal_file: str = "",
+    device: str = "auto",
+    trust_code: bool = False,
 ) -> tuple[Path, Results]:
     """Write the export in one of WRITERS' formats. Returns its main file and its boxes."""
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise InputError(f"{output} is not an empty folder, and may hold corrected boxes. Choose another")
-    dataset, detector = load_dataset(spec, boxes=False), Detector(run)
-    output.mkdir(parents=True, exist_ok=True)
-    split = detector.split(_with_usable_tags(dataset, detector.classes), proposal_file)
-    results = detect(detector.cfg, detector.model, split)
-    assert results is not None
-    # A test set's tags come last, so that they do not shape what a second detector is trained on.
-    thresholds = (
-        load_thresholds(detector.run / "eval", trained_on_only=True)
-        or fit_thresholds([(split.dataset, results)])
-        or detector.thresholds
-    )
-    chosen = pseudo_boxes(split.dataset, results, thresholds)
-    return WRITERS[kind](output, split.dataset, chosen, link), chosen
+    with export_folder(output) as folder:
+        dataset, detector = load_dataset(spec, boxes=False), Detector(run, device, trust_code)
+        for warning in check_left_out(dataset):
+            logger.warning(warning)
+        images = _plan_images(folder, dataset, link, only_jpeg=kind == "voc")
+        split = detector.split(_with_usable_tags(dataset, detector.classes), proposal_file)
+        results = detect(detector.cfg, detector.model, split)
+        assert results is not None
+        # A test set's tags come last, so that they do not shape what a second detector is trained on.
+        thresholds = (
+            load_thresholds(detector.run / "eval", trained_on_only=True)
+            or fit_thresholds([(split.dataset, results)])
+            or detector.thresholds
+        )
+        chosen = pseudo_boxes(split.dataset, results, thresholds)
+        return output / WRITERS[kind](folder, split.dataset, chosen, images), chosen
+
+
+def _plan_images(folder: ExportFolder, dataset: Dataset, link: bool, only_jpeg: bool) -> list[ExportedImage]:
+    """Decide how each image is written, and check that the disk has room, before the slow detection."""
+    if link and not folder.allows_links():
+        logger.warning(f"Links cannot be made in {folder.output}, so the images are copied")
+        link = False
+    # A size that an annotation states does not matter here, since its boxes are not used.
+    records = inspect_images([replace(record, width=0, height=0) for record in dataset.records])
+    images = list(parallel(partial(plan_image, link=link, only_jpeg=only_jpeg), records, "Sizing images"))
+    folder.check_space(sum(image.size + LABEL_BYTES for image in images))
+    return images
 
 
 def _with_usable_tags(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
