@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from cpe_core.parts import PARTS
-from detectron2_ext.config import files
+from detectron2_ext.config import plugins
 
 DEADLINE = 300  # seconds; generous, since only a failing test waits for it
 
@@ -24,7 +24,7 @@ def wait_for(condition):
 def probe_in(folder):
     """Copy tests/probe.py to a folder, and give the options that use it. Afterwards it is unregistered."""
     file = shutil.copy(Path(__file__).with_name("probe.py"), folder)
-    with patch.dict(PARTS), patch.dict(files._imported):
+    with patch.dict(PARTS), patch.object(plugins, "_imported", set(plugins._imported)):
         yield ["IMPORTS", str(file), "WSOD.PLUGINS", "[CPE,Probe]"]
 
 
