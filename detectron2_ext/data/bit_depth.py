@@ -29,6 +29,10 @@ def is_deep(image: Image.Image) -> bool:
 def read_samples(image: Image.Image) -> np.ndarray:
     """A deep image's values: [H, W] for grey, and uint16 [H, W, 3 or 4] for colour."""
     if image.mode not in ("RGB", "RGBA"):
+        # libtiff gives this machine's byte order, which Pillow allows for only in unsigned 16-bit images.
+        if (tiles := getattr(image, "tile", None)) and tiles[0].codec_name == "libtiff":
+            raw_mode, *rest = tiles[0].args
+            tiles[0] = tiles[0]._replace(args=(re.sub(r"B(?=[SF]$)", "N", raw_mode), *rest))
         unsigned = 32 in _tag(image, BITSPERSAMPLE, ()) and _tag(image, SAMPLEFORMAT, (1,)) == (1,)
         return np.asarray(image).view(np.uint32) if unsigned else np.asarray(image)  # Pillow's are signed
     high, low = _decode_byte(image, low=False), _decode_byte(image, low=True)

@@ -3,6 +3,7 @@
 Boxes are x1 y1 x2 y2 in continuous pixels of the upright, original-size image, everywhere.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -60,3 +61,13 @@ class Dataset:
         """The first `count` images; all of them when `count` is 0."""
         keep = slice(count or None)
         return replace(self, records=self.records[keep], truth=self.truth and self.truth[keep])
+
+    def without(self, paths: Container[str]) -> "Dataset":
+        """All but the images at these paths."""
+        rows = [row for row, record in enumerate(self.records) if record.path not in paths]
+        truth = self.truth and tuple(self.truth[row] for row in rows)
+        return replace(self, records=tuple(self.records[row] for row in rows), truth=truth)
+
+    def unsized(self) -> "Dataset":
+        """Without the sizes that its annotations state, for uses in which no true box is placed."""
+        return replace(self, records=tuple(replace(record, width=0, height=0) for record in self.records))

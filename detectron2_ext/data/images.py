@@ -18,6 +18,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from detectron2_ext.data.bit_depth import is_deep, read_samples, to_8_bits
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PIXELS
+from detectron2_ext.data.parsing import file_digest
 from detectron2_ext.errors import InputError, some
 from detectron2_ext.files import atomic_write, cache_dir
 from detectron2_ext.progress import parallel
@@ -132,7 +133,8 @@ def usable_images(records: Sequence[Record], stretch: bool = True) -> tuple[list
 def _opened(path: str | Path) -> Iterator[Image.Image]:
     """Open an image. Whatever goes wrong, now or while decoding, names the file."""
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles a rotated one.
+        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
@@ -163,7 +165,7 @@ def _stamp(path: str) -> str:
 def _examine(path: str, stretch: bool) -> ImageInfo | ImageError:
     """Decode the whole file, since only that finds a truncated one."""
     try:
-        with _opened(path) as image, open(path, "rb") as file:
+        with _opened(path) as image:
             stamp, size, deep = _stamp(path), image.size, is_deep(image)
             if deep and stretch and image.format == "TIFF":  # not every layout can be read in full
                 read_samples(image)
@@ -172,7 +174,7 @@ def _examine(path: str, stretch: bool) -> ImageInfo | ImageError:
             width, height = size if reduced else image.size
             if _orientation(image) in (5, 6, 7, 8):
                 width, height = height, width
-            return ImageInfo(stamp, width, height, hashlib.file_digest(file, "sha256").hexdigest()[:32], deep)
+            return ImageInfo(stamp, width, height, file_digest(path)[:32], deep)
     except ImageError as error:
         return error.with_traceback(None)
 

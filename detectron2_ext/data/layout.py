@@ -17,9 +17,9 @@ UNREAD_KINDS = {
     ".orf .pef .raf .raw .rw2 .rwl .sr2 .srf .srw .x3f",
     "video": ".3g2 .3gp .asf .avi .flv .h264 .h265 .hevc .insv .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg "
     ".mpg .mts .mxf .ogv .seq .ts .vob .webm .wmv",
-    "other picture": ".apng .bpg .czi .dcm .dds .dib .dicom .emf .eps .exr .fit .fits .hdr .ico .insp .j2k .jif "
-    ".jp2 .jpe .jpf .jpx .jxl .jxr .lif .mpo .nd2 .ndpi .nii .nii.gz .pam .pbm .pcx .pdf .pfm .pjpeg .pnm .psb "
-    ".psd .qoi .svg .svs .tga .wdp .wmf .xcf",
+    "other picture": ".apng .bpg .czi .dcm .dds .dib .dicom .emf .eps .exr .fit .fits .hdr .ico .insp .j2k "
+    ".jif .jp2 .jpe .jpf .jpx .jxl .jxr .lif .mpo .nd2 .ndpi .nii .nii.gz .pam .pbm .pcx .pdf .pfm .pjpeg "
+    ".pnm .psb .psd .qoi .svg .svs .tga .wdp .wmf .xcf",
 }
 IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 

@@ -45,6 +45,14 @@ def load_dataset(spec: str, boxes: bool = True) -> Dataset:
     return assemble(spec, spec, listing)
 
 
+def load_with_usable_boxes(spec: str) -> tuple[Dataset, InputError | None]:
+    """The dataset with its true boxes or, if only they are at fault, without them and with the error."""
+    try:
+        return load_dataset(spec), None
+    except InputError as error:
+        return load_dataset(spec, boxes=False), error
+
+
 def find_dataset(spec: str) -> str:
     """The same dataset, spelled so that the working directory and the environment do not matter."""
     place = _locate(spec)

@@ -1,5 +1,6 @@
 """Reading text, JSON and single values, with errors that name the file."""
 
+import hashlib
 import json
 import re
 import unicodedata
@@ -21,6 +22,11 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+
+
+def file_digest(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_json(path: Path, object_hook: Callable[[dict], Any] | None = None) -> Any:

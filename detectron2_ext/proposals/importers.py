@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PROPOSALS
+from detectron2_ext.data.parsing import file_digest
 from detectron2_ext.errors import InputError
 from detectron2_ext.files import cache_dir
 from detectron2_ext.progress import parallel, track
@@ -48,7 +49,7 @@ def import_cached(records: Sequence[Record], path: Path, order: str = "") -> Pro
     for record in records:
         key.update(repr((record.id, record.name, record.digest)).encode())
     files = source_files(path)
-    for file, digest in zip(files, parallel(_digest, files, "Checking proposal files"), strict=True):
+    for file, digest in zip(files, parallel(file_digest, files, "Checking proposal files"), strict=True):
         key.update(repr((file.relative_to(path.parent).as_posix(), digest)).encode())
     target = cache_dir(f"proposals/import-{IMPORT_VERSION}") / f"{key.hexdigest()[:32]}.store"
     # One process converts while the others wait, since a source can take gigabytes of memory.
@@ -58,11 +59,6 @@ def import_cached(records: Sequence[Record], path: Path, order: str = "") -> Pro
         except InputError:  # not made yet, or damaged
             write_store(target, import_rows(records, path, order))
             return ProposalStore(target)
-
-
-def _digest(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _convert(entry: Entry, record: Record, order: str) -> np.ndarray:

@@ -112,8 +112,11 @@ class Detector:
 
     def split(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """The dataset with its images checked, and its proposals from the file or the cached search."""
-        unsized = [replace(record, width=0, height=0) for record in dataset.records]  # no true box is drawn
-        dataset = replace(dataset, records=tuple(inspect_images(unsized, self.stretch)))
+        records = inspect_images(dataset.unsized().records, self.stretch)
+        return self.add_proposals(replace(dataset, records=tuple(records)), proposal_file)
+
+    def add_proposals(self, dataset: Dataset, proposal_file: str = "") -> Split:
+        """`split`, for a dataset whose images are checked already."""
         if not proposal_file:
             self._note_the_search()
         return with_proposals(dataset, proposal_file)

@@ -24,18 +24,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from dataclasses import replace
 
-    from detectron2_ext.data.checks import check_tags
+    from detectron2_ext.data.checks import check_left_out, check_tags
     from detectron2_ext.data.images import inspect_images
-    from detectron2_ext.data.load import load_dataset
+    from detectron2_ext.data.load import load_with_usable_boxes
     from detectron2_ext.errors import InputError
 
     # One error does not hide the others.
     errors, warnings = [], []
-    try:
-        dataset = load_dataset(args.dataset)
-    except InputError as error:
-        dataset = load_dataset(args.dataset, boxes=False)
-        errors.append(f"the tags can be read, but not the true boxes: {error}")
+    dataset, box_error = load_with_usable_boxes(args.dataset)
+    if box_error:
+        errors.append(f"the tags can be read, but not the true boxes: {box_error}")
     _describe(dataset)
     try:
         dataset = replace(dataset, records=tuple(inspect_images(dataset.records)))
@@ -45,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
     try:
         warnings = check_tags(dataset) + warnings
     except InputError as error:
+        warnings = check_left_out(dataset) + warnings
         errors.append(str(error))
 
     for warning in warnings:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from pathlib import Path
 
 from detectron2_ext.errors import InputError, some
@@ -48,10 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detectron2_ext.data.images import inspect_images
-    from detectron2_ext.data.load import load_dataset
+    from detectron2_ext.data.checks import check_left_out
+    from detectron2_ext.data.images import inspect_images, usable_images
+    from detectron2_ext.data.load import load_with_usable_boxes
     from detectron2_ext.evaluation.overlap import recall
-    from detectron2_ext.proposals.export import write_proposals
+    from detectron2_ext.proposals.export import check_replaceable, write_proposals
     from detectron2_ext.proposals.importers import import_cached
     from detectron2_ext.proposals.source import get_proposals, search_missing
     from detectron2_ext.proposals.store import Row, is_store
@@ -62,8 +64,14 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{args.output} is a folder, and --output needs a file name")
     if args.source and args.output.exists() and args.output.samefile(args.source):
         raise InputError(f"{args.output} is also the source: choose another --output")
-    dataset = load_dataset(args.dataset)
-    records = inspect_images(dataset.records)
+    check_replaceable(args.output)
+    dataset, box_error = load_with_usable_boxes(args.dataset)
+    for warning in check_left_out(dataset):
+        print(f"warning: {warning}", file=sys.stderr)
+    records, errors = usable_images(dataset.records)
+    if errors:  # an image whose annotation states another size can still be searched
+        records, box_error = inspect_images(dataset.unsized().records), errors[0]
+    args.output.parent.mkdir(parents=True, exist_ok=True)
 
     if args.shard and (left := search_missing(records, args.shard)):
         print(f"This share is in the cache. {args.output} is written once the other {left} images are too.")
@@ -80,7 +88,9 @@ def run(args: argparse.Namespace) -> None:
     print(f"Boxes per image: least {min(counts)}, mean {sum(counts) / len(counts):.0f}, most {max(counts)}")
     if empty := [record.name for record, count in zip(records, counts, strict=True) if not count]:
         print(f"Images without boxes: {some(empty)}")
-    if dataset.truth and any(not truth.difficult.all() for truth in dataset.truth):
+    if box_error:
+        print(f"No recall is shown, since the true boxes cannot be used: {box_error}")
+    elif dataset.truth and any(not truth.difficult.all() for truth in dataset.truth):
         for top in [*(top for top in RECALL_AT if top < max(counts)), max(counts)]:
             percent = recall(dataset.truth, (boxes[:top] for boxes in proposals))
             print(f"Recall at IoU 0.5 of the best {top} boxes: {percent:.1f}%")

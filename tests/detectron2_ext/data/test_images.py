@@ -37,12 +37,13 @@ def noise(path, size=(64, 48), seed=0):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 @pytest.mark.parametrize("orientation", SHOW)
-def test_images_are_upright(tmp_path, suffix, orientation):
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_images_are_upright(tmp_path, suffix, orientation, mode):
     stored = np.kron(np.array([[0, 50, 100], [150, 200, 250]], np.uint8), np.ones((16, 16), np.uint8))
     exif = Image.Exif()
     exif[274] = orientation
     path = tmp_path / f"a.{suffix}"
-    Image.fromarray(stored).convert("RGB").save(path, exif=exif, lossless=True)
+    Image.fromarray(stored).convert(mode).save(path, exif=exif, lossless=True)
     expected = SHOW[orientation](stored)
     assert np.abs(read_image(path)[..., 1].astype(int) - expected).max() <= 6
     (seen,) = inspect_images([record(path)])

@@ -1,5 +1,17 @@
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
 import pytest
 
+from cpe_wsod import CONFIGS
+from detectron2_ext.config import load_config
+from detectron2_ext.data.images import inspect_images
+from detectron2_ext.data.load import load_dataset
+from detectron2_ext.engine.maps import cache_maps, check_disk
+from detectron2_ext.engine.splits import with_proposals
+from detectron2_ext.errors import InputError
+from detectron2_ext.modeling import build_model
 from detectron2_ext.modeling.box_head import BoxHead
 from tests.runs import assert_identical, train
 
@@ -27,3 +39,27 @@ def test_cached_codes_change_no_result_and_follow_the_proposals(precision, optio
     assert_same(first, run("plain", "DATALOADER.CACHE_MAPS", False))
     fewer = ("DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN", 9)
     assert_same(run("fewer", *fewer), run("fewer, plain", *fewer, "DATALOADER.CACHE_MAPS", False))
+
+
+def test_the_disk_must_hold_only_what_is_not_cached_yet(options, toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("CPE_CACHE", str(tmp_path / "cache"))
+    cfg = load_config("voc07.yaml", [*options, *map(str, FROZEN), "DATASETS.CLASSES", "a,b"], CONFIGS)
+    model, dataset = build_model(cfg), load_dataset(str(toy["val"]))
+    records = inspect_images(dataset.records)
+
+    def fits(free):
+        with monkeypatch.context() as patch:
+            patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+            try:
+                check_disk(cfg, model, records, [])
+            except InputError as error:
+                assert "CPE_CACHE" in str(error)
+                return False
+        return True
+
+    assert not fits(5 * 32_000)
+    split = with_proposals(replace(dataset, records=tuple(records)))
+    assert fits(5 * 32_000) and not fits(40_000)
+    cache_maps(cfg, model, split.items(), [])
+    assert 40_000 < sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors")) < 5 * 32_000
+    assert fits(0)

@@ -71,3 +71,38 @@ def test_bad_options(photos, cpe, capsys, options, cause):
     with pytest.raises(SystemExit) as stop:
         cpe(f"images {options}")
     assert cause in f"{stop.value} {capsys.readouterr().err}"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tags.csv", b"image,tags\n000000.png,cat\n"),
+        ("theirs.pkl", pickle.dumps({"ids": [0], "boxes": [[]]}, protocol=4)),
+        ("empty.store", b""),
+    ],
+)
+def test_a_file_of_the_users_is_refused_before_any_work(photos, cpe, tmp_path, name, content):
+    photos(1)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(SystemExit, match=f"{name} would be overwritten"):
+        cpe(f"images --output {name}")
+    assert (tmp_path / name).read_bytes() == content
+    assert not (tmp_path / "cache/proposals").exists()
+
+
+@pytest.mark.parametrize("name", ["p.store", "p.pkl"])
+def test_its_own_file_is_replaced(photos, cpe, tmp_path, name):
+    for count in (1, 2):
+        records = photos(count)
+        cpe(f"images --output {name}")
+    assert lists(get_proposals(records, name)) == lists(get_proposals(records))
+
+
+@pytest.mark.parametrize(("width", "bbox"), [(48, [9, 0, -5, 10]), (96, [9, 0, 5, 10]), (48, None)])
+def test_bad_true_boxes_only_cost_the_recall(photos, cpe, tmp_path, width, bbox):
+    images = [{"id": 1, "file_name": photos(1)[0].name, "width": width, "height": 32}]
+    objects = [{"image_id": 1, "category_id": 1, "bbox": box} for box in ([0, 0, 9, 9], bbox)]
+    coco = {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "thing"}]}
+    (tmp_path / "images/d.json").write_text(json.dumps(coco))
+    printed = cpe("images/d.json --output p.store")
+    assert "No recall is shown" in printed and "%" not in printed and len(ProposalStore("p.store")) == 1

@@ -25,6 +25,12 @@ def rows(folder):
     return json.loads((folder / "detections.json").read_text())
 
 
+def change_config(run, change):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    change(config)
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+
+
 def test_the_api_gives_the_evaluations_boxes_for_every_kind_of_image(run, toy, photos):
     wanted = load_results(run / "eval/val/detections.json", load_dataset(str(toy["val"]))).detections[0]
     state = torch.get_rng_state()
@@ -115,9 +121,7 @@ def test_only_its_own_pictures_are_replaced_and_they_are_no_inputs(cpe, trained,
 
 
 def test_a_run_on_imported_proposals_says_so_and_takes_them(cpe, run, toy, tmp_path, caplog):
-    config = yaml.safe_load((run / "config.yaml").read_text())
-    config["DATASETS"]["PROPOSAL_FILES_TRAIN"] = ["/gone/mcg"]
-    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    change_config(run, lambda config: config["DATASETS"].update(PROPOSAL_FILES_TRAIN=["/gone/mcg"]))
     store = tmp_path / "val.store"
     cpe("proposals", toy["val"], "--output", store)
     cpe("predict", run, toy["val"], "--output", tmp_path / "out", "--proposals", store)
@@ -157,3 +161,41 @@ def test_explain_draws_with_one_direction_and_refuses_a_run_without_cpe(cpe, opt
     with pytest.raises(SystemExit, match="no contrast to explain"):
         cpe("predict", folder, photos[0], "--output", tmp_path / "none", "--explain")
     assert not (tmp_path / "none").exists()
+
+
+def test_on_the_cpu_it_touches_neither_cuda_nor_the_callers_random_state(trained, photos, monkeypatch):
+    def old_driver(*_, **__):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in ("_lazy_init", "get_rng_state", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, old_driver)
+    state = torch.get_rng_state()
+    assert len(Detector(trained, device="cpu")(photos[0]))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_plug_in_files_need_trust_and_the_device_is_checked(cpe, run, photos, tmp_path):
+    command = ("predict", run, photos[0], "--output", tmp_path / "out")
+    with pytest.raises(SystemExit, match="cuda:N"):
+        cpe(*command, "--device", "gpu")
+    (run / "theirs.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    change_config(run, lambda config: config.update(IMPORTS=["theirs.py"]))
+    with pytest.raises(SystemExit, match=r"theirs\.py.*--trust-code"):
+        cpe(*command)
+    assert not (tmp_path / "ran").exists()
+    cpe(*command, "--trust-code", "--device", "cpu")
+    assert (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("stretch", [True, False])
+def test_a_run_reads_deep_images_as_it_was_trained_to(cpe, run, photos, tmp_path, stretch):
+    change_config(run, lambda config: config["INPUT"].update(STRETCH_16_BIT=stretch))
+    grey = np.array(Image.open(photos[0]).convert("L"))
+    grey[:9, :9], grey[-9:, -9:] = 0, 255
+    Image.fromarray(grey * np.uint16(16)).save(tmp_path / "deep.png")
+    detector = Detector(run)
+    wanted = detector(Image.fromarray(grey if stretch else grey // 16))
+    assert np.array_equal(detector(tmp_path / "deep.png").scores, wanted.scores)
+    cpe("predict", run, tmp_path / "deep.png", "--output", tmp_path / "out")
+    assert [row["score"] for row in rows(tmp_path / "out")] == wanted.scores.tolist()
