@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset
-from detectron2_ext.evaluation.breakdown import MISSED, PART, breakdown
+from detectron2_ext.evaluation.breakdown import MISSED, PART, VIEWS, breakdown
 from detectron2_ext.evaluation.detections import Results
-from detectron2_ext.evaluation.score import area_under, curves, mean_of_known
+from detectron2_ext.evaluation.matching import match
+from detectron2_ext.evaluation.score import area_under, curve_of, mean_of_known
 from detectron2_ext.evaluation.thresholds import BestScores, best_scores, ranking
 
 CURVE_POINTS = 100
@@ -21,26 +22,41 @@ def analyse(
 
     Figures are in percent, and a curve is a list of [recall, precision] from 0 to 1.
     """
-    best = best_scores([(dataset, results)])
-    tags = {name: _agreement(own) for name, own in best.items() if len(own.tagged)}
-    analysis: dict[str, Any] = {
-        "images": len(dataset.records),
-        "tag_mAP": mean_of_known(own["AP"] for own in tags.values()),
-        "tags": tags,
+    tags = {
+        name: _agreement(best) for name, best in best_scores([(dataset, results)]).items() if len(best.tagged)
     }
+    analysis = without_certain_tags({"images": len(dataset.records), "tags": tags}, images_with_tags(dataset))
     if dataset.truth is not None:
-        # The share of parts leaves the proposals out, so that runs with different ones compare.
-        counts = breakdown(dataset, results).values()
-        boxes = sum(sum(own.values()) - own[MISSED] for own in counts)
-        analysis["part"] = 100 * sum(own[PART] for own in counts) / boxes if boxes else None
-        analysis["errors"] = {
-            "best": breakdown(dataset, results, proposals, "best"),
-            "ranked": breakdown(dataset, results, proposals, "ranked"),
-        }
+        matches = match(dataset, results)
+        errors = {view: breakdown(dataset, results, proposals, view, matches) for view in VIEWS}
+        # The fraction of object parts leaves the proposals out, so that runs with different ones compare.
+        counts = errors["best"] if proposals is None else breakdown(dataset, results, None, "best", matches)
+        boxes = sum(sum(kinds.values()) - kinds[MISSED] for kinds in counts.values())
+        analysis["part"] = 100 * sum(kinds[PART] for kinds in counts.values()) / boxes if boxes else None
+        analysis["errors"] = errors
         analysis["curves"] = {
-            name: _thinned(own.precision, own.recall) for name, own in curves(dataset, results).items()
+            name: _thinned(*curve_of(class_matches)[:2])
+            for name, class_matches in matches.items()
+            if class_matches.objects
         }
     return analysis
+
+
+def images_with_tags(dataset: Dataset) -> int:
+    """How many images have known tags, even if none."""
+    return sum(record.tags is not None for record in dataset.records)
+
+
+def without_certain_tags(analysis: dict[str, Any], images: int) -> dict[str, Any]:
+    """The analysis with its "tag_mAP", and with no tag AP for a class that all `images` are tagged with.
+
+    Every ranking of those images is perfect, so that AP would be 100 for any boxes at all.
+    """
+    tags = {
+        name: agreement | {"AP": None, "curve": None} if agreement["images"] >= images else agreement
+        for name, agreement in analysis["tags"].items()
+    }
+    return analysis | {"tag_mAP": mean_of_known(agreement["AP"] for agreement in tags.values()), "tags": tags}
 
 
 def _agreement(best: BestScores) -> dict[str, Any]:

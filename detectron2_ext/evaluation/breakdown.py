@@ -1,14 +1,13 @@
 """Why detections fail: the kinds of error that training on tags is known for."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Truth
-from detectron2_ext.evaluation.detections import Results
-from detectron2_ext.evaluation.matching import HIT_IOU, match, truth_of
+from detectron2_ext.evaluation.detections import Results, rows_by_class
+from detectron2_ext.evaluation.matching import HIT_IOU, PLACE, Matches, class_map, match, truth_of, with_spare
 from detectron2_ext.evaluation.overlap import area, intersection, iou
 from detectron2_ext.evaluation.tables import format_table
 
@@ -32,61 +31,90 @@ HEADINGS = {
     DUPLICATE: "duplicate",
     MISSED: "missed",
 }
+KINDS = tuple(HEADINGS)
+
+type View = Literal["best", "ranked"]
+VIEWS: tuple[View, ...] = ("best", "ranked")
 
 INSIDE = 0.8  # One box is inside another when this much of its area is.
 NEAR_IOU = 0.1
 
 
-def label_detection(box: np.ndarray, label: int, truth: Truth, proposals: np.ndarray | None = None) -> str:
-    """The kind of one detection, a box [4] of the dataset's class `label`. `proposals` is [N, 4]."""
-    own = truth.classes == label
-    overlaps = iou(box, truth.boxes)[0]
-    if (overlaps[own] > HIT_IOU).any():
-        return HIT
-    if proposals is not None and own.any():
+def kinds_of(
+    boxes: np.ndarray, labels: np.ndarray, truth: Truth, proposals: np.ndarray | None = None
+) -> np.ndarray:
+    """The kind of each of an image's detections, as [D] indices into KINDS.
+
+    `boxes` is [D, 4], `labels` [D] holds the dataset's classes, and `proposals` is [N, 4].
+    """
+    boxes = boxes.astype(np.float64)
+    same_class = labels[:, None] == truth.classes  # [D, G], as are the next four
+    overlaps = iou(boxes, truth.boxes)
+    same_iou, other_iou = overlaps * same_class, overlaps * ~same_class
+    shared = intersection(boxes, truth.boxes) * same_class
+    held = (shared > area(truth.boxes) / 2).sum(axis=1)
+    unreachable = np.zeros(len(boxes), bool)
+    if proposals is not None:
         # The objects that the box touches, or failing that any: was there a box to choose for one of them?
-        touched = own & (overlaps > 0)
-        if not (iou(truth.boxes[touched if touched.any() else own], proposals) > HIT_IOU).any():
-            return NO_PROPOSAL
-    shared = intersection(box[None], truth.boxes[own])[0]
-    if (shared > INSIDE * area(box)).any():
-        return PART
-    held = int((shared > area(truth.boxes[own]) / 2).sum())
-    if held > 1:
-        return MERGED
-    if (overlaps[~own] > HIT_IOU).any():
-        return WRONG_CLASS
-    if held or (overlaps[own] >= NEAR_IOU).any():
-        return LOOSE
-    return WRONG_CLASS if (overlaps[~own] >= NEAR_IOU).any() else BACKGROUND
+        touched = same_iou > 0
+        targets = np.where(touched.any(axis=1, keepdims=True), touched, same_class)
+        covered = (iou(truth.boxes, proposals) > HIT_IOU).any(axis=1)
+        unreachable = targets.any(axis=1) & ~(targets & covered).any(axis=1)
+    best_same, best_other = same_iou.max(axis=1, initial=0), other_iou.max(axis=1, initial=0)
+    rules = (  # the first that holds decides
+        (HIT, best_same > HIT_IOU),
+        (NO_PROPOSAL, unreachable),
+        (PART, shared.max(axis=1, initial=0) > INSIDE * area(boxes)),
+        (MERGED, held > 1),
+        (WRONG_CLASS, best_other > HIT_IOU),
+        (LOOSE, (held > 0) | (best_same >= NEAR_IOU)),
+        (WRONG_CLASS, best_other >= NEAR_IOU),
+    )
+    kinds = np.full(len(boxes), KINDS.index(BACKGROUND))
+    for kind, holds in reversed(rules):
+        kinds[holds] = KINDS.index(kind)
+    return kinds
 
 
 def breakdown(
     dataset: Dataset,
     results: Results,
     proposals: Sequence[np.ndarray] | None = None,
-    view: Literal["best", "ranked"] = "best",
+    view: View = "best",
+    matches: Matches | None = None,
 ) -> dict[str, dict[str, int]]:
     """Counts by class and kind.
 
     "best" is CorLoc's view: the best box of the class in each image that has it; `missed` images have no box.
     "ranked" is AP's: the top detections, as many as there are objects; `missed` objects get no hit there.
+    A caller that has `match(dataset, results)` may pass it, to save the time.
     """
-    truth = truth_of(dataset)
+    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    matches = matches or match(dataset, results)
+    chosen = [
+        class_matches.best if view == "best" else class_matches.top for class_matches in matches.values()
+    ]
+    places = np.concatenate([np.empty(0, PLACE), *chosen])
+    totals = np.zeros((len(dataset.classes), len(KINDS)), np.int64)
+    for image, members in enumerate(rows_by_class(places["image"], len(truth))):
+        if len(members):
+            detections = with_spare(results, image)[places["row"][members]]
+            labels, boxes = dataset_class[detections.classes], None if proposals is None else proposals[image]
+            np.add.at(totals, (labels, kinds_of(detections.boxes, labels, truth[image], boxes)), 1)
+
     left_out = {NO_PROPOSAL: proposals is None, DUPLICATE: view == "best"}
     counts = {}
-    for name, matches in match(dataset, results).items():
-        rows = matches.best if view == "best" else matches.ranked[: matches.objects]
-        kinds = Counter(
-            label_detection(box, label, truth[image], None if proposals is None else proposals[image])
-            for image, label, box in zip(rows["image"], rows["label"], rows["box"], strict=True)
-        )
+    for name, row in zip(dataset.classes, totals.tolist(), strict=True):
+        if (class_matches := matches.get(name)) is None:
+            continue
+        kinds = dict(zip(KINDS, row, strict=True))
         if view == "best":
-            kinds[MISSED] = matches.images - len(rows)
+            kinds[MISSED] = class_matches.images - len(class_matches.best)
         else:
-            hits = int(matches.first[: matches.objects].sum())
-            kinds[HIT], kinds[DUPLICATE], kinds[MISSED] = hits, kinds[HIT] - hits, matches.objects - hits
-        counts[name] = {kind: kinds[kind] for kind in HEADINGS if not left_out.get(kind)}
+            true_positives = int(class_matches.true_positive[: class_matches.objects].sum())
+            kinds[HIT], kinds[DUPLICATE] = true_positives, kinds[HIT] - true_positives
+            kinds[MISSED] = class_matches.objects - true_positives
+        counts[name] = {kind: count for kind, count in kinds.items() if not left_out.get(kind)}
     return counts
 
 

@@ -1,16 +1,12 @@
-"""COCO's AP, computed by pycocotools."""
-
-import io
-from contextlib import redirect_stdout
-from typing import Any
+"""COCO's twelve figures for boxes, by pycocotools' rules, in memory that grows only with the detections."""
 
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.entries import SizedTruth
-from detectron2_ext.evaluation.detections import Results
+from detectron2_ext.evaluation.detections import Results, rows_by_class
 from detectron2_ext.evaluation.matching import class_map, truth_of
-from detectron2_ext.evaluation.overlap import area, to_xywh
+from detectron2_ext.evaluation.overlap import area
 
 type Figures = dict[str, float | None]
 
@@ -20,67 +16,54 @@ STATS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs
 
 def coco_ap(dataset: Dataset, results: Results) -> tuple[Figures, dict[str, Figures]]:
     """Percentages overall and by class, over the dataset's images and the classes that the model knows."""
-    from pycocotools.cocoeval import COCOeval
+    from detectron2_ext.evaluation import coco_kernels as kernels  # Numba is slow to import
 
-    labels = class_map(dataset, results)
-    shared = sorted(labels[labels >= 0].tolist())
-    if not shared:
-        return dict.fromkeys(STATS), {}
-    # pycocotools breaks ties in score by image id, so images are numbered in that order.
+    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    total = sum(map(len, results.detections))
+    labels, scores = np.empty(total, np.int32), np.empty(total)
+    outcomes = np.zeros(total, kernels.OUTCOME)
+    objects = np.zeros((len(dataset.classes), len(kernels.AREAS)), np.int64)
+
+    # pycocotools breaks ties in score by image id, so images are taken in that order.
     ids = [(isinstance(record.id, str), record.id) for record in dataset.records]
-    order = sorted(range(len(ids)), key=ids.__getitem__)
-
-    objects, found = [], []
-    for image, position in enumerate(order):
-        true, own = truth_of(dataset)[position], results.detections[position]
-        sizes = true.areas if isinstance(true, SizedTruth) else area(true.boxes)
-        objects += _annotations(
-            image, true.boxes, category_id=true.classes, area=sizes, iscrowd=true.difficult
+    start = 0
+    for image in sorted(range(len(ids)), key=ids.__getitem__):
+        true, detections = truth[image], results.detections[image]
+        rows = slice(start, start := start + len(detections))
+        if len(detections):
+            labels[rows], scores[rows] = dataset_class[detections.classes], detections.scores
+        kernels.match_image(
+            np.ascontiguousarray(detections.boxes, np.float64).reshape(-1, 4),
+            labels[rows],
+            np.lexsort((-scores[rows], labels[rows])),
+            true.boxes,
+            true.classes,
+            true.areas if isinstance(true, SizedTruth) else area(true.boxes),
+            true.difficult,
+            outcomes[rows],
+            objects,
         )
-        if len(own):
-            boxes = own.boxes.astype(np.float64)
-            found += _annotations(
-                image, boxes, category_id=labels[own.classes], area=area(boxes), score=own.scores
-            )
 
-    with redirect_stdout(io.StringIO()):
-        evaluator = COCOeval(_index(objects, len(ids), shared), _index(found, len(ids), shared), "bbox")
-        evaluator.evaluate()
-        evaluator.accumulate()
-        evaluator.summarize()
-    precision = evaluator.eval["precision"][:, :, :, 0, -1]  # [IoU level, recall level, class]
-    by_class = {
-        dataset.classes[label]: {
-            "AP": _percent(precision[:, :, k].mean()),
-            "AP50": _percent(precision[0, :, k].mean()),
-            "AP75": _percent(precision[5, :, k].mean()),
-        }
-        for k, label in enumerate(shared)
-    }
-    return dict(zip(STATS, map(_percent, evaluator.stats), strict=True)), by_class
+    # NaN stands where a class has no object of that size, or the model does not know the class.
+    ap = np.full((*objects.shape, len(kernels.IOUS)), np.nan)  # [class, area, IoU]
+    recall = np.full((*ap.shape, len(kernels.MAX_DETECTIONS)), np.nan)  # [class, area, IoU, limit]
+    shared = set(dataset_class.tolist())
+    by_class = {}
+    for label, members in enumerate(rows_by_class(labels, len(dataset.classes))):
+        if label in shared:
+            ranked = outcomes[members[np.argsort(-scores[members], kind="stable")]]
+            kernels.accumulate(ranked, objects[label], ap[label], recall[label])
+            values = ap[label, 0], ap[label, 0, 0], ap[label, 0, 5]
+            by_class[dataset.classes[label]] = dict(zip(STATS[:3], map(_percent, values), strict=True))
+    overall = (
+        *(ap[:, 0], ap[:, 0, 0], ap[:, 0, 5]),
+        *(ap[:, size] for size in (1, 2, 3)),
+        *(recall[:, 0, :, limit] for limit in (0, 1, 2)),
+        *(recall[:, size, :, -1] for size in (1, 2, 3)),
+    )
+    return dict(zip(STATS, map(_percent, overall), strict=True)), by_class
 
 
-def _annotations(image: int, boxes: np.ndarray, **columns: np.ndarray) -> list[dict]:
-    columns["bbox"] = to_xywh(boxes)
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True), image_id=image) for row in rows]
-
-
-def _index(annotations: list[dict], images: int, labels: list[int]) -> Any:
-    from pycocotools.coco import COCO
-
-    for number, annotation in enumerate(annotations, 1):  # To pycocotools, id 0 means "unmatched".
-        annotation["id"] = number
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in labels],
-        "annotations": annotations,
-    }
-    coco.createIndex()
-    return coco
-
-
-def _percent(value: float) -> float | None:
-    """pycocotools gives -1 where there is no true box."""
-    return None if value < 0 else 100 * float(value)
+def _percent(values: np.ndarray) -> float | None:
+    known = values[~np.isnan(values)]
+    return 100 * float(known.mean()) if known.size else None

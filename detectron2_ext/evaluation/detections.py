@@ -20,6 +20,11 @@ class Detections:
     def __getitem__(self, rows: np.ndarray | slice) -> "Detections":
         return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
 
+    def best_per_class(self) -> np.ndarray:
+        """The row of each class's highest score, in the order of the classes. A tie goes to the first."""
+        order = np.argsort(-self.scores, kind="stable")
+        return order[np.unique(self.classes[order], return_index=True)[1]]
+
     @staticmethod
     def joined(parts: Sequence["Detections"]) -> "Detections":
         columns = zip(*((part.boxes, part.scores, part.classes) for part in parts), strict=True)
@@ -36,3 +41,9 @@ class Results:
     # The best box of each class in the image that the score threshold or the limit left without one.
     # CorLoc counts these, and AP never does.
     spare: list[Detections] | None = None
+
+
+def rows_by_class(labels: np.ndarray, classes: int) -> list[np.ndarray]:
+    """For each class from 0, the rows of `labels` [N] that have it, in order. Label -1 belongs to none."""
+    ends = np.cumsum(np.bincount(labels + 1, minlength=classes + 1))
+    return np.split(np.argsort(labels, kind="stable"), ends[:-1])[1:]

@@ -1,39 +1,40 @@
 """Detections set against true boxes by the VOC rule, for AP, CorLoc and the error breakdown."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Truth
 from detectron2_ext.errors import InputError
-from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
 from detectron2_ext.evaluation.overlap import iou
 
-HIT_IOU = 0.5  # A hit overlaps by more than this.
+HIT_IOU = 0.5  # A true positive overlaps by more than this.
 
-# One detection: its image's position in the dataset, and the object of its class that it hits, or -1.
-ROW = np.dtype(
-    [
-        ("image", "i8"),
-        ("label", "i8"),
-        ("box", "f8", 4),
-        ("score", "f8"),
-        ("object", "i8"),
-        ("difficult", "?"),
-    ]
-)
+# Where a detection is: its image's position in the dataset, and its row in `with_spare(results, image)`.
+PLACE = np.dtype([("image", "i4"), ("row", "i4")])
+# What a detection matched, where it is not the number of an object.
+NOTHING, DIFFICULT = -1, -2
 
 
 @dataclass(frozen=True)
 class ClassMatches:
-    """One class's detections, as arrays of ROW from the highest score down. Ties keep the dataset's order."""
+    """One class's detections, from the highest score down. Ties keep the dataset's order.
 
-    objects: int  # true objects that are not difficult
-    images: int  # images with a true object, difficult or not
-    ranked: np.ndarray  # [R] what AP counts: all but those that hit a difficult object
-    first: np.ndarray  # [R] bool: the first hit on its object
-    best: np.ndarray  # [at most `images`] what CorLoc counts: the best box in each of those images
+    AP counts R of them: all but those that match a difficult object. CorLoc counts the best box in each image
+    that has the class. Boxes are not copied, since there may be millions.
+    """
+
+    objects: int  # ground-truth objects that are not difficult
+    images: int  # images with an object, difficult or not
+    scores: np.ndarray  # [R]
+    true_positive: np.ndarray  # [R] bool: the first match of its object
+    top: np.ndarray  # [at most `objects`] PLACE of the first of the R
+    best: np.ndarray  # [at most `images`] PLACE of CorLoc's boxes
+    localized: int  # how many of CorLoc's boxes match an object
+
+
+type Matches = dict[str, ClassMatches]  # by class name
 
 
 def truth_of(dataset: Dataset) -> tuple[Truth, ...]:
@@ -48,57 +49,54 @@ def class_map(dataset: Dataset, results: Results) -> np.ndarray:
     return np.array([index.get(name, -1) for name in results.classes], np.int64)
 
 
-def match(dataset: Dataset, results: Results) -> dict[str, ClassMatches]:
-    """Matches for each class that the model knows and that has a true box."""
-    truth, labels = truth_of(dataset), class_map(dataset, results)
-    rows = _rows(truth, results.detections, labels)
-    counted = np.ones(len(rows), bool)
-    if results.spare is not None:
-        rows = np.concatenate([rows, _rows(truth, results.spare, labels)])
-        counted = np.arange(len(rows)) < len(counted)
-    order = np.lexsort((-rows["score"], rows["label"]))
-    starts = np.searchsorted(rows["label"][order], np.arange(len(dataset.classes) + 1))
+def with_spare(results: Results, image: int) -> Detections:
+    """An image's detections, followed by its spare boxes."""
+    if results.spare is None or not len(results.spare[image]):
+        return results.detections[image]
+    return Detections.joined([results.detections[image], results.spare[image]])
 
-    true_image = np.repeat(np.arange(len(truth)), [len(true.classes) for true in truth])
-    true_label = np.concatenate([true.classes for true in truth])
-    easy = ~np.concatenate([true.difficult for true in truth])
 
-    matches = {}
-    for label in np.intersect1d(labels, true_label):
-        own = order[starts[label] : starts[label + 1]]
-        images = np.unique(true_image[true_label == label])
-        ranked = rows[own[counted[own] & ~rows["difficult"][own]]]
-        present = rows[own[np.isin(rows["image"][own], images)]]
+def match(dataset: Dataset, results: Results) -> Matches:
+    """Matches for each class that the model knows and that has a ground-truth box."""
+    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    total = sum(map(len, [*results.detections, *(results.spare or ())]))
+    labels, scores, places = np.empty(total, np.int32), np.empty(total), np.empty(total, PLACE)
+    matched, is_spare = np.full(total, NOTHING, np.int32), np.zeros(total, bool)
+    start = first_object = 0
+    for image, true in enumerate(truth):
+        if len(detections := with_spare(results, image)):
+            rows = slice(start, start := start + len(detections))
+            labels[rows], scores[rows] = dataset_class[detections.classes], detections.scores
+            places["image"][rows], places["row"][rows] = image, np.arange(len(detections))
+            is_spare[rows][len(results.detections[image]) :] = True
+            if len(true.classes):
+                overlaps = iou(detections.boxes, true.boxes) * (labels[rows, None] == true.classes)
+                nearest = overlaps.argmax(axis=1)
+                objects = np.where(true.difficult[nearest], DIFFICULT, first_object + nearest)
+                matched[rows] = np.where(overlaps.max(axis=1) > HIT_IOU, objects, NOTHING)
+        first_object += len(true.classes)
+
+    true_images = np.repeat(np.arange(len(truth)), [len(true.classes) for true in truth])
+    true_rows = rows_by_class(np.concatenate([true.classes for true in truth]), len(dataset.classes))
+    difficult = np.concatenate([true.difficult for true in truth])
+    known, matches = set(dataset_class.tolist()), {}
+    for label, members in enumerate(rows_by_class(labels, len(dataset.classes))):
+        if label not in known or not len(true_rows[label]):
+            continue
+        members[:] = members[np.argsort(-scores[members], kind="stable")]
+        images, count = np.unique(true_images[true_rows[label]]), int((~difficult[true_rows[label]]).sum())
+        best = members[np.isin(places["image"][members], images) & _is_first(places["image"][members])]
+        ranked = members[~is_spare[members] & (matched[members] != DIFFICULT)]
         matches[dataset.classes[label]] = ClassMatches(
-            objects=int(easy[true_label == label].sum()),
+            objects=count,
             images=len(images),
-            ranked=ranked,
-            first=_is_first(ranked["object"]) & (ranked["object"] >= 0),
-            best=present[_is_first(present["image"])],
+            scores=scores[ranked],
+            true_positive=_is_first(matched[ranked]) & (matched[ranked] != NOTHING),
+            top=places[ranked[:count]],
+            best=places[best],
+            localized=int((matched[best] != NOTHING).sum()),
         )
     return matches
-
-
-def _rows(truth: Sequence[Truth], detections: Sequence[Detections], labels: np.ndarray) -> np.ndarray:
-    rows = np.zeros(sum(map(len, detections)), ROW)
-    rows["image"] = np.repeat(np.arange(len(detections)), list(map(len, detections)))
-    rows["object"] = -1
-    if not len(rows):
-        return rows
-    rows["label"] = labels[np.concatenate([found.classes for found in detections if len(found)])]
-    rows["box"] = np.concatenate([found.boxes for found in detections if len(found)])
-    rows["score"] = np.concatenate([found.scores for found in detections])
-    start = first_object = 0
-    for true, found in zip(truth, detections, strict=True):
-        own = rows[start : start + len(found)]
-        if len(true.classes) and len(found):
-            overlaps = iou(own["box"], true.boxes) * (own["label"][:, None] == true.classes)
-            nearest, hit = overlaps.argmax(axis=1), overlaps.max(axis=1) > HIT_IOU
-            own["object"] = np.where(hit, first_object + nearest, -1)
-            own["difficult"] = hit & true.difficult[nearest]
-        start += len(found)
-        first_object += len(true.classes)
-    return rows
 
 
 def _is_first(values: np.ndarray) -> np.ndarray:

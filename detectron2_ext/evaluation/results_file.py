@@ -6,9 +6,10 @@ Two files may lie beside it, so that scoring it again gives the same figures:
 
 import json
 import os
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, count, pairwise
+from itertools import chain, count, islice, pairwise
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,10 +19,14 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.layout import stem
 from detectron2_ext.data.parsing import class_name, id_key, naming, read_json
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.errors import some
+from detectron2_ext.evaluation.class_ids import REMEDY, check_class_ids
 from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.json_list import read_list
 from detectron2_ext.evaluation.overlap import to_xywh
 from detectron2_ext.files import atomic_write, write_text
+
+BATCH = 500  # rows held as Python objects at a time
 
 
 class Classes(Protocol):
@@ -124,33 +129,48 @@ def _write_rows(
 
 def _read_rows(path: Path, dataset: Dataset, classes: dict[str, int]) -> list[Detections]:
     """Each image's detections, in the file's order. Classes that only the file names join `classes`."""
-    rows = read_json(path)
-    if not isinstance(rows, list):
-        raise InputError(f"{path}: not a list of detections with image_id, category_id, bbox and score")
+    stream = read_list(path, "detections with image_id, category_id, bbox and score")
     find_image, find_class = _image_finder(dataset), _class_finder(dataset, classes)
+    # An array.array grows in place, where joining NumPy arrays would need the memory twice.
+    images, labels, scores, boxes = array("i"), array("q"), array("d"), array("d")
+    named = False
     with naming(path):
-        images = np.array([find_image(row["image_id"], row.get("file_name")) for row in rows], np.int64)
-        labels = np.array(
-            [find_class(row["category_id"], row.get("category_name")) for row in rows], np.int64
-        )
-        scores = np.fromiter(map(itemgetter("score"), rows), np.float64, len(rows))
-        bboxes = list(map(itemgetter("bbox"), rows))
-        if set(map(type, bboxes)) - {list} or set(map(len, bboxes)) - {4}:
-            wrong = next(bbox for bbox in bboxes if not isinstance(bbox, list) or len(bbox) != 4)
-            raise ValueError(f"bbox {wrong!r} is not [x, y, width, height]")
-        boxes = np.fromiter(chain.from_iterable(bboxes), np.float64, 4 * len(rows)).reshape(-1, 4)
-        for bad, cause in (
-            (~np.isfinite(scores), "a score that is not a finite number"),
-            (~np.isfinite(boxes).all(axis=1), "a coordinate that is not a finite number"),
-            ((boxes[:, 2:] < 0).any(axis=1), "a negative width or height"),
-        ):
-            if bad.any():
-                raise ValueError(f"detection {bad.argmax() + 1} has {cause}: {rows[bad.argmax()]}")
+        while rows := list(islice(stream, BATCH)):
+            images.extend([find_image(row["image_id"], row.get("file_name")) for row in rows])
+            labels.extend([find_class(row["category_id"], row.get("category_name")) for row in rows])
+            named = named or any(row.get("category_name") is not None for row in rows)
+            batch_scores, batch_boxes = _scores_and_boxes(rows, len(scores))
+            scores.frombytes(batch_scores.tobytes())
+            boxes.frombytes(batch_boxes.tobytes())
+
+        table = Detections(np.asarray(boxes).reshape(-1, 4), np.asarray(scores), np.asarray(labels))
+        order = np.argsort(images, kind="stable")
+        for column in (*table.boxes.T, table.scores, table.classes):  # one at a time, to save memory
+            column[:] = column[order]
+        starts = np.searchsorted(np.asarray(images)[order], np.arange(len(dataset.records) + 1))
+        detections = [table[start:end] for start, end in pairwise(starts)]
+        if not named and tuple(classes) == dataset.classes:
+            check_class_ids(dataset, detections)
+    return detections
+
+
+def _scores_and_boxes(rows: list[dict[str, Any]], before: int) -> tuple[np.ndarray, np.ndarray]:
+    """[N] and [N, 4] x1 y1 x2 y2, from N rows that have `before` others ahead of them in the file."""
+    scores = np.fromiter(map(itemgetter("score"), rows), np.float64, len(rows))
+    bboxes = list(map(itemgetter("bbox"), rows))
+    if set(map(type, bboxes)) - {list} or set(map(len, bboxes)) - {4}:
+        wrong = next(bbox for bbox in bboxes if not isinstance(bbox, list) or len(bbox) != 4)
+        raise ValueError(f"bbox {wrong!r} is not [x, y, width, height]")
+    boxes = np.fromiter(chain.from_iterable(bboxes), np.float64, 4 * len(rows)).reshape(-1, 4)
+    for bad, cause in (
+        (~np.isfinite(scores), "a score that is not a finite number"),
+        (~np.isfinite(boxes).all(axis=1), "a coordinate that is not a finite number"),
+        ((boxes[:, 2:] < 0).any(axis=1), "a negative width or height"),
+    ):
+        if bad.any():
+            raise ValueError(f"detection {before + bad.argmax() + 1} has {cause}: {rows[bad.argmax()]}")
     boxes[:, 2:] += boxes[:, :2]
-    order = np.argsort(images, kind="stable")
-    found = Detections(boxes, scores, labels)[order]
-    starts = np.searchsorted(images[order], np.arange(len(dataset.records) + 1))
-    return [found[start:end] for start, end in pairwise(starts)]
+    return scores, boxes
 
 
 def _image_finder(dataset: Dataset) -> Callable[[Any, Any], int]:
@@ -182,7 +202,7 @@ def _image_finder(dataset: Dataset) -> Callable[[Any, Any], int]:
 
 def _number(key: str) -> str:
     digits = key.replace("_", "")
-    return digits.lstrip("0") if digits.isdecimal() and digits.strip("0") else key
+    return (digits.lstrip("0") or "0") if digits.isdecimal() else key
 
 
 def _bare(file_name: str) -> str:
@@ -199,7 +219,12 @@ def _class_finder(dataset: Dataset, classes: dict[str, int]) -> Callable[[Any, A
         key = id_key(category_id)
         if category_name is None and key not in names:
             known = some(f"{key} ({name})" for key, name in names.items())
-            raise ValueError(f"category_id {category_id!r} is not in {dataset.name}, whose ids are {known}")
+            start = 0 if key == "0" else 1 if "0" in names and key == str(len(names)) else None
+            cause = "be numbered in another way" if start is None else f"count from {start}"
+            raise ValueError(
+                f"category_id {category_id!r} is not in {dataset.name}, whose ids are {known}. "
+                f"The file's classes seem to {cause}. {REMEDY}"
+            )
         name = names[key] if category_name is None else class_name(category_name)
         classes.setdefault(name, int(key))
         return index.setdefault(name, len(index))

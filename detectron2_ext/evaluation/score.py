@@ -8,7 +8,7 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.evaluation.coco_ap import coco_ap
 from detectron2_ext.evaluation.detections import Results
-from detectron2_ext.evaluation.matching import ClassMatches, match
+from detectron2_ext.evaluation.matching import ClassMatches, Matches, match
 from detectron2_ext.evaluation.tables import format_table
 
 
@@ -20,9 +20,12 @@ class Curve(NamedTuple):
     scores: np.ndarray
 
 
-def score(dataset: Dataset, results: Results) -> dict[str, Any]:
-    """The dataset's own metrics, overall and under "classes". Classes are matched by name."""
-    matches = match(dataset, results)
+def score(dataset: Dataset, results: Results, matches: Matches | None = None) -> dict[str, Any]:
+    """The dataset's own metrics, overall and under "classes". Classes are matched by name.
+
+    A caller that has `match(dataset, results)` may pass it, to save the time.
+    """
+    matches = matches or match(dataset, results)
     names = sorted({*dataset.classes, *results.classes})
     if dataset.metric == "coco":
         overall, by_class = coco_ap(dataset, results)
@@ -38,7 +41,7 @@ def score(dataset: Dataset, results: Results) -> dict[str, Any]:
 
 def curves(dataset: Dataset, results: Results) -> dict[str, Curve]:
     """The precision-recall curve, by the VOC rule, of each class that has an AP."""
-    return {name: _curve(own) for name, own in match(dataset, results).items() if own.objects}
+    return {name: curve_of(matches) for name, matches in match(dataset, results).items() if matches.objects}
 
 
 def format_scores(scores: dict[str, Any]) -> str:
@@ -61,15 +64,16 @@ def _best_from_here(precision: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(precision[::-1])[::-1]
 
 
-def _curve(matches: ClassMatches) -> Curve:
-    hits = np.cumsum(matches.first)
-    return Curve(hits / np.arange(1, len(hits) + 1), hits / matches.objects, matches.ranked["score"])
+def curve_of(matches: ClassMatches) -> Curve:
+    true_positives = np.cumsum(matches.true_positive)
+    precision = true_positives / np.arange(1, len(true_positives) + 1)
+    return Curve(precision, true_positives / matches.objects, matches.scores)
 
 
 def _voc_aps(matches: ClassMatches | None, metric: str) -> dict[str, float | None]:
     points = area = None
     if matches and matches.objects:
-        precision, recall, _ = _curve(matches)
+        precision, recall, _ = curve_of(matches)
         area = area_under(precision, recall)
         # The levels are Detectron2's to the last bit: its 0.3, 0.6 and 0.7 lie just above those numbers.
         reached = np.searchsorted(recall, np.arange(0.0, 1.1, 0.1))
@@ -78,7 +82,7 @@ def _voc_aps(matches: ClassMatches | None, metric: str) -> dict[str, float | Non
 
 
 def _corloc(matches: ClassMatches) -> float:
-    return 100 * int((matches.best["object"] >= 0).sum()) / matches.images
+    return 100 * matches.localized / matches.images
 
 
 def mean_of_known(values: Iterable[float | None]) -> float | None:

@@ -1,6 +1,7 @@
 """The score from which a run's boxes count as confident, found from tags alone."""
 
 import json
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.parsing import naming, read_json
-from detectron2_ext.evaluation.detections import Detections, Results
+from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
+from detectron2_ext.evaluation.matching import class_map
 from detectron2_ext.evaluation.overlap import area, intersection
 from detectron2_ext.files import write_text
 
@@ -30,19 +32,33 @@ class BestScores(NamedTuple):
 
 def best_scores(evaluated: Iterable[tuple[Dataset, Results]]) -> dict[str, BestScores]:
     """For each class that both a model and its dataset know. Images with unknown tags are left out."""
-    scores: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    by_name: dict[str, list[BestScores]] = defaultdict(list)
     for dataset, results in evaluated:
-        shared = set(dataset.classes) & set(results.classes)
-        for record, found in zip(dataset.records, results.detections, strict=True):
+        dataset_class = class_map(dataset, results)
+        labels, scores, tagged = array("i"), array("d"), array("b")  # an entry for each image and class
+        for record, detections in zip(dataset.records, results.detections, strict=True):
             if record.tags is None:
                 continue
-            tags = {dataset.classes[tag] for tag in record.tags}
-            best = dict.fromkeys(tags, 0.0)
-            for label, score in zip(found.classes.tolist(), found.scores.tolist(), strict=True):
-                best[results.classes[label]] = max(score, best.get(results.classes[label], 0.0))
-            for name in best.keys() & shared:
-                scores[name][name not in tags].append(best[name])
-    return {name: BestScores(*map(np.array, scores[name])) for name in sorted(scores)}
+            best = dict.fromkeys(record.tags, 0.0)
+            if len(detections):
+                top = detections[detections.best_per_class()]
+                best.update(
+                    zip(dataset_class[top.classes].tolist(), top.scores.clip(0).tolist(), strict=True)
+                )
+            labels.extend(best)
+            scores.extend(best.values())
+            tagged.extend([True] * len(record.tags) + [False] * (len(best) - len(record.tags)))
+        known = set(results.classes)
+        groups = rows_by_class(np.asarray(labels), len(dataset.classes))
+        for name, rows in zip(dataset.classes, groups, strict=True):
+            if name in known and len(rows):
+                class_scores, has_tag = np.asarray(scores)[rows], np.asarray(tagged)[rows] > 0
+                by_name[name].append(BestScores(class_scores[has_tag], class_scores[~has_tag]))
+    return {name: _joined(by_name[name]) for name in sorted(by_name)}
+
+
+def _joined(scores: Iterable[BestScores]) -> BestScores:
+    return BestScores(*map(np.concatenate, zip(*scores, strict=True)))
 
 
 def ranking(best: BestScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -70,7 +86,7 @@ def fit_thresholds(evaluated: Sequence[tuple[Dataset, Results]]) -> dict[str, fl
     usable = {name: own for name, own in best.items() if own.tagged.any()}
     if not usable:
         return {}
-    shared = _separate(BestScores(*map(np.concatenate, zip(*usable.values(), strict=True))))
+    shared = _separate(_joined(usable.values()))
     thresholds = dict.fromkeys(evaluated[0][1].classes, shared)
     for name, own in usable.items():
         weight = len(own.tagged) / (len(own.tagged) + PRIOR_IMAGES)

@@ -1,18 +1,22 @@
 """Each command's time and peak memory on 10 images, on 4,000, and on one photo of 12 megapixels.
 
 The pictures are the demo's and the networks are tiny, so what shows is the commands' own work.
+Then `score` and `report` run on ten million detections, which needs 4 GB of disk.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from PIL import Image
 
 from cpe_wsod.toy_data import write_split
+from tests.benchmarks.many_detections import DETECTIONS, write_foreign, write_run
 from tests.benchmarks.run import PHOTO
 
 TINY_FIT = ("MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", "", "SOLVER.MIN_ITER", 1)
@@ -27,7 +31,8 @@ def measure(name, folder, *arguments):
     if status:
         sys.exit((folder / "log").read_text())
     seconds, gb = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
-    print(f"{arguments[0]:10} {name:14} {seconds:6.1f} s {gb:5.2f} GB", flush=True)
+    cpu = usage.ru_utime + usage.ru_stime
+    print(f"{arguments[0]:10} {name:14} {seconds:6.1f} s {gb:5.2f} GB ({cpu:.1f} s of CPU)", flush=True)
 
 
 def commands(folder, data):
@@ -46,7 +51,19 @@ def commands(folder, data):
     yield "export", run, data, "--format", "coco", "--output", folder / "boxes"
 
 
-def main():
+def many_detections(images, classes):
+    print(f"{images * DETECTIONS:,} detections of {classes:,} classes in {images:,} images")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts at its parent's
+            pool.submit(write_run, folder, images, classes).result()
+        write_foreign(folder)
+        measure("COCO, ours", folder, "score", folder / "coco.json", folder / "run/eval/val/detections.json")
+        measure("VOC, one line", folder, "score", folder / "val.txt", folder / "foreign.json", "--errors")
+        measure("nothing saved", folder, "report", folder / "run")
+
+
+def every_command():
     for name, count in (("10 images", 10), ("4,000 images", 4000), ("10, one 12 MP", 10)):
         with tempfile.TemporaryDirectory() as folder:
             data = write_split(Path(folder), "all", count, seed=0)
@@ -54,6 +71,17 @@ def main():
                 Image.open(PHOTO).resize((4000, 3000)).save(Path(folder) / "JPEGImages/all_0000.jpg")
             for arguments in commands(Path(folder), data):
                 measure(name, Path(folder), *arguments)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--detections-only", action="store_true")
+    parser.add_argument("--images", type=int, default=100_000, help="of 100 detections each")
+    parser.add_argument("--classes", type=int, default=1000)
+    args = parser.parse_args()
+    if not args.detections_only:
+        every_command()
+    many_detections(args.images, args.classes)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..report.page import write_page_of
+    from ..report.page import check_page, write_page_of
     from ..report.runs import read_run
     from ..report.table import FORMATS, tabulate
 
     runs = [read_run(folder) for folder in {folder.resolve(): folder for folder in args.folders}.values()]
+    for each in runs:
+        check_page(each)
     print(FORMATS[args.format](tabulate(runs)), flush=True)
-    while runs:  # each one's detections are let go once its page is written
-        print(f"Wrote {write_page_of(runs.pop(0))}", file=sys.stderr)
+    for each in runs:
+        print(f"Wrote {write_page_of(each)}", file=sys.stderr)

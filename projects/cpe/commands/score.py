@@ -19,14 +19,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from detectron2_ext.data.load import load_dataset
     from detectron2_ext.evaluation.breakdown import breakdown, format_breakdown
-    from detectron2_ext.evaluation.matching import truth_of
+    from detectron2_ext.evaluation.matching import match, truth_of
     from detectron2_ext.evaluation.results_file import load_results
     from detectron2_ext.evaluation.score import format_scores, score
 
     dataset = load_dataset(args.dataset)
     truth_of(dataset)
     results = load_results(args.detections, dataset)
-    scores = score(dataset, results)
+    matches = match(dataset, results)
+    scores = score(dataset, results, matches)
     text = format_scores(scores)
 
     proposals = None
@@ -36,8 +37,8 @@ def run(args: argparse.Namespace) -> None:
 
         proposals = get_proposals(inspect_images(dataset.records), args.proposals)
     if args.errors or args.proposals:
-        best = breakdown(dataset, results, proposals, "best")
-        ranked = breakdown(dataset, results, proposals, "ranked")
+        best = breakdown(dataset, results, proposals, "best", matches)
+        ranked = breakdown(dataset, results, proposals, "ranked", matches)
         scores["errors"] = {"best": best, "ranked": ranked}
         text += (
             f"\n\nThe best box of each class in each image that has it\n{format_breakdown(best)}"

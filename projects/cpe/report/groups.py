@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from detectron2_ext.errors import some
+from detectron2_ext.files import without_home
 
 from .runs import Run
 
@@ -32,7 +33,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     """In the order given. A second run of one seed starts a new group: it says nothing about the spread."""
     groups: list[Group] = []
     for run in runs:
-        settings = {key: value for key, value in run.settings.items() if key not in IGNORED}
+        settings = {key: _portable(value) for key, value in run.settings.items() if key not in IGNORED}
         settings["IMPORTS"], seed = run.plugins(), run.settings.get("SEED")
         for group in groups:
             if group.settings == settings and all(x.settings.get("SEED") != seed for x in group.runs):
@@ -95,5 +96,12 @@ def _items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def _portable(value: Any) -> Any:
+    """One spelling for a path, since a run may have stored the home folder in full or as ~."""
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    return without_home(value) if isinstance(value, str) else value
+
+
 def _is_path(value: Any) -> bool:
-    return isinstance(value, str) and PurePath(value).is_absolute()
+    return isinstance(value, str) and (value.startswith("~") or PurePath(value).is_absolute())

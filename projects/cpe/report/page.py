@@ -10,11 +10,14 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detectron2_ext.data.parsing import naming
+from detectron2_ext.errors import some
 from detectron2_ext.evaluation.breakdown import MISSED
 from detectron2_ext.evaluation.thresholds import load_thresholds
 from detectron2_ext.files import atomic_write
+from detectron2_ext.runs import EVAL, REPORT, check_report
 
-from .galleries import galleries
+from .galleries import galleries, saved_galleries
+from .paths import short_paths, short_value
 from .runs import Evaluation, Run, read_run
 
 LOSS_POINTS = 200
@@ -23,10 +26,19 @@ CURVES = 100  # the most precision-recall curves drawn for a dataset
 
 def write_page(run: Path) -> Path:
     """Write the run's report.html, and return its path."""
-    return write_page_of(read_run(Path(run)))
+    check_page(content := read_run(Path(run)))
+    return write_page_of(content)
+
+
+def check_page(run: Run) -> None:
+    """Refuse a run that has someone else's file where its page or pictures belong."""
+    check_report(run.folder)
+    for evaluation in run.evaluations:
+        saved_galleries(evaluation)
 
 
 def write_page_of(run: Run) -> Path:
+    """Write the page of a run that has passed `check_page`."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -34,19 +46,29 @@ def write_page_of(run: Run) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    thresholds, log = load_thresholds(run.folder / "eval"), list(run.metrics())
+    thresholds, log = load_thresholds(run.folder / EVAL), list(run.metrics())
     names = sorted({key for row in log for key in row if "loss" in key}, key=lambda k: (k != "total_loss", k))
     with naming(run.folder):
+        classes = set(run.settings.get("DATASETS.CLASSES") or ())
+        environment.filters["short"] = lambda value: short_value(value, classes)
         text = environment.get_template("page.html").render(
             run=run,
-            updates=max((row["iteration"] + 1 for row in log), default=0),
+            settings={key: short_value(value, classes) for key, value in run.settings.items()},
+            warnings=_warnings(run, classes),
+            iterations=max((row["iteration"] + 1 for row in log), default=0),
             losses=[chart for name in names if (chart := _loss_chart(name, log))],
             thresholds=thresholds,
             sections=[_section(evaluation) for evaluation in run.evaluations],
         )
-    with atomic_write(run.folder / "report.html") as file:
+    with atomic_write(run.folder / REPORT) as file:
         file.write(text.encode(errors="replace"))  # a file name may not be valid Unicode
-    return run.folder / "report.html"
+    return run.folder / REPORT
+
+
+def _warnings(run: Run, classes: set[str]) -> list[tuple[str, str]]:
+    """Each warning with its dataset's name. Those of the training sets come first."""
+    evaluations = sorted(run.evaluations, key=lambda evaluation: not evaluation.trained_on)
+    return [(each.name, short_paths(text, classes)) for each in evaluations for text in each.warnings]
 
 
 def _section(evaluation: Evaluation) -> dict[str, Any]:
@@ -75,7 +97,9 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
             totals[view].update(counts)
     return {
         "evaluation": evaluation,
-        "figures": evaluation.figures(),
+        "figures": {name: value for name, value in evaluation.figures().items() if value is not None},
+        "in_every_image": some((name for name, agreement in tags.items() if agreement["AP"] is None), 20),
+        "excluded": some(map(short_value, evaluation.excluded)),
         "images": analysis.get("images"),
         "classes": classes,
         "absent": len(scores.keys() - {own["name"] for own in classes}),
@@ -88,26 +112,26 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _loss_chart(name: str, log: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    """Points and ticks as shares of the axes. A long log is averaged down to LOSS_POINTS."""
+    """Points and ticks as fractions of the axes. A long log is averaged down to LOSS_POINTS."""
     points = np.array([(row["iteration"] + 1, row[name]) for row in log if name in row], np.float64)
     points = points[np.isfinite(points).all(axis=1)]
     if not len(points):
         return None
-    last_update = points[:, 0].max()
+    last_iteration = points[:, 0].max()
     points = np.array([part.mean(0) for part in np.array_split(points, min(len(points), LOSS_POINTS))])
     low = min(points[:, 1].min(), 0)
     span = 1.05 * (points[:, 1].max() - low) or 1
     return {
         "name": name.removeprefix("loss_").replace("_", " "),
         "last": points[-1, 1],
-        "points": ((points - (0, low)) / (last_update, span)).tolist(),
-        "x_ticks": _ticks(0, last_update),
+        "points": ((points - (0, low)) / (last_iteration, span)).tolist(),
+        "x_ticks": _ticks(0, last_iteration),
         "y_ticks": _ticks(low, span),
     }
 
 
 def _ticks(low: float, span: float) -> list[tuple[float, str]]:
-    """Three to five round values, each as its share of the axis and its label."""
+    """Three to five round values, each as its fraction of the axis and its label."""
     power = 10 ** math.floor(math.log10(span / 4.5))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= span / 4.5)
     values = np.arange(math.ceil(low / step), math.floor((low + span) / step + 1e-9) + 1) * step

@@ -5,19 +5,18 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from detectron2_ext import runs
+from detectron2_ext.data.checks import check_tags
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.data.parsing import naming, read_json, read_text
-from detectron2_ext.dotted import dotted
 from detectron2_ext.errors import InputError
-from detectron2_ext.evaluation.analysis import analyse
+from detectron2_ext.evaluation.analysis import analyse, images_with_tags, without_certain_tags
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, SCORES
 from detectron2_ext.evaluation.results_file import load_results
@@ -32,26 +31,57 @@ class Evaluation:
             about = read_json(folder / ABOUT)
             self.spec, self.first = str(about["dataset"]), int(about["first"])
             self.trained_on = bool(about["trained_on"])
+            self.excluded = [str(name) for name in about.get("excluded", ())]
+            self._warnings = [str(text) for text in about["warnings"]] if "warnings" in about else None
+        self.spec = "::".join(map(os.path.expanduser, self.spec.split("::")))
         self.scores = read_object(folder / SCORES)
 
-    @cached_property
-    def loaded(self) -> tuple[Dataset, Results] | None:
-        """None when the dataset has gone or changed, or has only a name that some code registers."""
+    def _dataset(self, boxes: bool) -> Dataset | None:
+        """The images that were scored. None when they have gone, or have only a name that code registers."""
         if os.path.isabs(self.spec):
             with suppress(InputError, OSError):
-                dataset = load_dataset(self.spec).first(self.first)
+                dataset, excluded = load_dataset(self.spec, boxes).first(self.first), set(self.excluded)
+                rows = [row for row, record in enumerate(dataset.records) if record.name not in excluded]
+                truth = dataset.truth and tuple(dataset.truth[row] for row in rows)
+                return replace(dataset, records=tuple(dataset.records[row] for row in rows), truth=truth)
+        return None
+
+    def load(self) -> tuple[Dataset, Results] | None:
+        """None when the dataset has gone or changed. Nothing is kept: there may be millions of detections."""
+        with suppress(InputError, OSError):
+            if dataset := self._dataset(boxes=True):
                 return dataset, load_results(self.folder / DETECTIONS, dataset)
         return None
 
     @cached_property
+    def _tag_checks(self) -> tuple[list[str], int | None]:
+        """The warnings and, for an evaluation that was stored without them, how many images have tags."""
+        if self._warnings is None and (dataset := self._dataset(boxes=False)):
+            with suppress(InputError):  # no image has a tag
+                return check_tags(dataset), images_with_tags(dataset)
+        return self._warnings or [], None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._tag_checks[0]
+
+    @cached_property
     def analysis(self) -> dict[str, Any]:
         """See evaluation.analysis. It is empty when neither it nor the dataset is there."""
-        return read_object(self.folder / ANALYSIS) or (analyse(*self.loaded) if self.loaded else {})
+        stored = read_object(self.folder / ANALYSIS)
+        if not stored:
+            return analyse(*loaded) if (loaded := self.load()) else {}
+        if not stored.get("tags"):
+            return stored
+        with naming(self.folder / ANALYSIS):  # release 0.1.0 stored a tag AP for every class
+            return without_certain_tags(
+                stored, min(stored["images"], self._tag_checks[1] or stored["images"])
+            )
 
     def figures(self) -> dict[str, float | None]:
         """The headline figures, in percent."""
         if not self.scores:
-            return {"Tag mAP": value} if (value := self.analysis.get("tag_mAP")) is not None else {}
+            return {"Tag mAP": self.analysis["tag_mAP"]} if self.analysis.get("tags") else {}
         keys = [key for key in ("mAP", "AP", "AP50", "CorLoc") if key in self.scores]
         return {**{key: self.scores[key] for key in keys}, "Part": self.analysis.get("part")}
 
@@ -78,7 +108,7 @@ class Run:
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         """The lines of the training log. One that a kill cut short is left out."""
-        path = self.folder / "metrics.json"
+        path = self.folder / runs.METRICS
         for line in read_text(path).splitlines() if path.exists() else ():
             with suppress(ValueError):
                 if isinstance(row := json.loads(line), dict) and "iteration" in row:
@@ -86,17 +116,11 @@ class Run:
 
 
 def read_run(folder: Path) -> Run:
-    config = folder / "config.yaml"
-    if not config.is_file():
-        raise InputError(f"{folder}: not a run folder, since it has no {config.name}")
-    try:
-        tree = yaml.safe_load(read_text(config))
-    except yaml.YAMLError as error:
-        raise InputError(f"{config}: not valid YAML: {error}") from None
-    if not isinstance(tree, dict):
-        raise InputError(f"{config}: a config holds KEY: value lines")
-    evaluations = [Evaluation(about.parent) for about in sorted(folder.glob(f"eval/*/{ABOUT}"))]
-    return Run(folder, dict(dotted(tree)), sorted(evaluations, key=lambda each: each.trained_on))
+    if not (settings := runs.settings(folder)):
+        cause = "is damaged, or no run wrote it" if (folder / runs.CONFIG).exists() else "is missing"
+        raise InputError(f"{folder}: not a run folder. Its {runs.CONFIG} {cause}")
+    evaluations = [Evaluation(about.parent) for about in sorted(folder.glob(f"{runs.EVAL}/*/{ABOUT}"))]
+    return Run(folder, settings, sorted(evaluations, key=lambda each: each.trained_on))
 
 
 def read_object(path: Path) -> dict[str, Any]:

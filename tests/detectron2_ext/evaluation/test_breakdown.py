@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from detectron2_ext.evaluation.breakdown import breakdown, format_breakdown, label_detection
+from detectron2_ext.evaluation.breakdown import KINDS, breakdown, format_breakdown, kinds_of
 from detectron2_ext.evaluation.score import score
 
 LEFT, RIGHT, DOG, FAR = [0, 0, 100, 100], [120, 0, 220, 100], [0, 200, 100, 300], [500, 500, 600, 600]
@@ -27,7 +27,8 @@ OBJECTS = [("cat", LEFT), ("cat", RIGHT), ("dog", DOG)]
 )
 def test_each_kind(make_dataset, box, proposals, kind):
     truth = make_dataset(OBJECTS).truth[0]
-    assert label_detection(np.array(box, float), 0, truth, proposals and np.array(proposals)) == kind
+    kinds = kinds_of(np.array([box, RIGHT]), np.array([0, 0]), truth, proposals and np.array(proposals))
+    assert [KINDS[index] for index in kinds] == [kind, "hit"]
 
 
 def test_both_views(make_dataset, make_results):

@@ -6,8 +6,10 @@ import pytest
 
 from cpe_wsod.cli import main
 from detectron2_ext.data.load import load_dataset
+from detectron2_ext.evaluation.coco_ap import STATS
 from detectron2_ext.evaluation.evaluate import evaluate
 from detectron2_ext.evaluation.overlap import iou, recall
+from detectron2_ext.evaluation.results_file import load_results
 from detectron2_ext.evaluation.score import curves, format_scores, score
 
 A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
@@ -79,6 +81,53 @@ def test_coco_ap_equals_pycocotools_on_the_saved_file(tmp_path, scene, coco_scen
         oracle.summarize()
         figures = [-100 if value is None else value for key, value in ours.items() if key[0] == "A"]
         assert figures == pytest.approx(100 * oracle.stats[: len(figures)]) and 0 < ours["AP"] < ours["AP50"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_coco_ap_equals_pycocotools_on_crowded_scenes(tmp_path, seed):
+    """Boxes on a coarse grid tie in IoU and fall on the limits of IoU and area. Scores tie too."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    rng = np.random.default_rng(seed)
+    images = rng.permutation(50)[:6].tolist()
+
+    def boxes(image, count, classes):
+        for _ in range(count):
+            bbox = (16 * np.r_[rng.integers(0, 3, 2), rng.choice([0, 1, 2, 2, 3, 4, 6, 6, 7, 8], 2)]).tolist()
+            yield {"image_id": image, "category_id": int(rng.choice(classes)), "bbox": bbox}
+
+    # Class 9 has no detection, and class 7 no object. The last two images lack one or the other.
+    objects = [box for image in images[:-1] for box in boxes(image, rng.integers(5, 30), [5, 5, 5, 2, 9])]
+    for number, box in enumerate(objects, 1):
+        area = box["bbox"][2] * box["bbox"][3] * float(rng.choice([1, 1, 0.5]))
+        box.update(id=number, area=area, iscrowd=int(rng.random() < 0.1))
+    counts = zip(images, (300, 40, 20, 5, 0, 9), strict=True)
+    rows = [box for image, count in counts for box in boxes(image, count, [5, 5, 5, 2, 7])]
+    rows = [rows[i] | {"score": int(rng.integers(-2, 12)) / 10} for i in rng.permutation(len(rows))]
+    data = {
+        "info": {},
+        "images": [{"id": image, "file_name": f"{image}.jpg"} for image in images],
+        "categories": [{"id": key, "name": f"c{key}"} for key in (2, 5, 7, 9)],
+        "annotations": objects,
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(data))
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    dataset = load_dataset(str(tmp_path / "coco.json"))
+    scores = score(dataset, load_results(tmp_path / "a.json", dataset))
+
+    truth = COCO(dataset.source)
+    oracle = COCOeval(truth, truth.loadRes(rows), "bbox")
+    oracle.evaluate()
+    oracle.accumulate()
+    oracle.summarize()
+    expected = [None if value < 0 else 100 * value for value in oracle.stats]
+    assert [scores[key] for key in STATS] == pytest.approx(expected, abs=1e-9)
+    assert 0 < scores["AR1"] < scores["AR10"] < scores["AR100"]
+    for index, name in enumerate(dataset.classes):
+        precision = 100 * oracle.eval["precision"][:, :, index, 0, -1]
+        expected = [None if x.min() < 0 else x.mean() for x in (precision, precision[0], precision[5])]
+        assert [scores["classes"][name][key] for key in STATS[:3]] == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize(("metric", "key"), [("voc07", "mAP"), ("coco", "AP")])

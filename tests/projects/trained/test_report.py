@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from cpe_wsod.report import write_page
+from cpe_wsod.report.paths import short_paths
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.evaluation.analysis import analyse
 from detectron2_ext.evaluation.detections import Detections, Results
@@ -20,7 +21,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.tags, self.links, self.text = [], [], ""
-        self.feed(path.read_text())
+        self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
         self.tags.append(tag)
@@ -32,13 +33,38 @@ class Page(HTMLParser):
 
 def fake_run(folder, score=None, dataset="/gone/val.txt", **config):
     (folder / "eval/val").mkdir(parents=True)
-    (folder / "config.yaml").write_text(yaml.safe_dump({"SEED": 0, "OUTPUT_DIR": str(folder)} | config))
+    (folder / "config.yaml").write_text(
+        yaml.safe_dump({"RUN_FORMAT": 1, "SEED": 0, "OUTPUT_DIR": str(folder)} | config)
+    )
     if score is not None:
         about = {"dataset": str(dataset), "first": 0, "trained_on": False}
         files = {"dataset": about, "scores": {"mAP": score, "CorLoc": 2 * score}, "analysis": {"part": 5.0}}
         for name, content in files.items():
             (folder / f"eval/val/{name}.json").write_text(json.dumps(content))
     return folder
+
+
+def change(path, **keys):
+    path.write_text(json.dumps(json.loads(path.read_text()) | keys))
+
+
+def tagged_run(tmp_path, photos, tags, scores):
+    """A run evaluated on a table of tags. `scores` holds each image's score for each class."""
+    for index, photo in enumerate(photos[: len(tags)]):
+        shutil.copy(photo, tmp_path / f"{index}.jpg")
+    (tmp_path / "tags.csv").write_text("image,tags\n" + "".join(f"{i}.jpg,{x}\n" for i, x in enumerate(tags)))
+    dataset = load_dataset(str(tmp_path / "tags.csv"))
+    detections = [
+        Detections(np.tile([10.0, 10, 90, 90], (len(row), 1)), np.array(row), np.arange(len(row)))
+        for row in scores
+    ]
+    run, results = (
+        fake_run(tmp_path / "run", 0, dataset.source),
+        Results(dataset.classes, dataset.category_ids, detections),
+    )
+    evaluate(dataset, results, run / "eval/val")
+    (run / "eval/val/analysis.json").write_text(json.dumps(analyse(dataset, results)))
+    return run
 
 
 def table(cpe, *runs):
@@ -104,12 +130,14 @@ def test_a_report_imports_no_torch_and_runs_no_plug_in(run):
 def test_the_page_stands_alone_and_outlives_its_datasets(run):
     with open(run / "metrics.json", "a") as log:
         log.write('{"iteration": 9, "total_l')
+    for about in run.glob("eval/*/dataset.json"):
+        change(about, warnings=["Too few images."])
     before = Page(write_page(run))
     assert all(link.startswith(("#", "data:image/jpeg;base64,")) for link in before.links)
     assert "script" not in before.tags and "img" in before.tags and before.tags.count("svg") > 6
     assert all(text in before.text for text in ("What went wrong", "redcap", "total loss", "CorLoc"))
     for about in run.glob("eval/*/dataset.json"):
-        about.write_text(json.dumps(json.loads(about.read_text()) | {"dataset": "/gone/train.txt"}))
+        change(about, dataset="/gone/train.txt")
     assert Page(write_page(run)).text == before.text
     for path in [*run.glob("eval/*/galleries.json"), *run.glob("eval/*/analysis.json")]:
         path.unlink()
@@ -133,13 +161,112 @@ def test_with_tags_alone_it_shows_their_agreement_and_many_odd_classes(cpe, phot
     assert all(text in page.text for text in (names[0], names[-1], "<i>.jpg", "21 rarest", "tags: none"))
 
 
-def test_the_share_of_parts_counts_best_boxes(toy):
+def test_the_fraction_of_object_parts_counts_best_boxes(toy):
     dataset = load_dataset(str(toy["train"]))
     found = [Detections(t.boxes.copy(), np.ones(len(t.boxes)), t.classes) for t in dataset.truth]
     box = next(each for each in found if len(each)).boxes[0]
     box[2:] = (box[:2] + box[2:]) / 2
     analysis = analyse(dataset, Results(dataset.classes, dataset.category_ids, found))
-    assert analysis["part"] == pytest.approx(100 / sum(map(len, found))) and analysis["tag_mAP"] == 100
+    assert analysis["part"] == pytest.approx(100 / sum(map(len, found)))
+
+
+def test_a_class_in_every_image_has_no_tag_ap_and_stays_out_of_the_mean(cpe, photos, tmp_path):
+    run = tagged_run(tmp_path, photos, ["cat|dog", "cat"], [[0.9, 0.2], [0.8, 0.7]])
+    stored = json.loads((run / "eval/val/analysis.json").read_text())
+    assert (stored["tags"]["cat"]["AP"], stored["tags"]["dog"]["AP"], stored["tag_mAP"]) == (None, 50, 50)
+    assert table(cpe, run)[0]["Tag mAP (val)"] == "50.00"
+    page = Page(run / "report.html")
+    assert "no tag AP for cat:" in page.text and "100.0" not in page.text and page.tags.count("svg") == 1
+
+
+@pytest.mark.parametrize("dataset_gone", [False, True])
+def test_an_old_run_of_one_class_shows_its_warnings_and_no_figure(cpe, photos, tmp_path, dataset_gone):
+    run = tagged_run(tmp_path, photos, ["kangaroo"] * 2, [[0.9], [0.8]])
+    tags = {"kangaroo": {"images": 2, "AP": 100.0, "curve": [[0.5, 1.0], [1.0, 1.0]]}}
+    change(run / "eval/val/analysis.json", tag_mAP=100.0, tags=tags)
+    if dataset_gone:
+        (tmp_path / "tags.csv").unlink()
+    assert cpe("report", run).out.splitlines()[2].split("|")[3].strip() == "n/a"
+    text = Page(run / "report.html").text.partition("@media")[2]
+    assert "100.0" not in text and "Tag mAP" not in text and "no tag AP for kangaroo" in text
+    assert ("Every image is tagged kangaroo" in text) != dataset_gone
+
+
+def test_stored_warnings_lead_the_page_as_text_and_excluded_images_stay_out(photos, tmp_path, monkeypatch):
+    run = tagged_run(tmp_path, photos, ["cat", "", "cat"], [[0.9], [0.5], []])
+    (run / "eval/val/analysis.json").unlink()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    warning = "<script>alert(1)</script> is odd."
+    change(run / "eval/val/dataset.json", dataset="~/tags.csv", warnings=[warning], excluded=["2.jpg"])
+    page = Page(write_page(run))
+    assert page.text.index(warning) < page.text.index("100.0 Tag mAP") and "script" not in page.tags
+    assert "2 images" in page.text and "figures: 2.jpg" in page.text and "Fewer than" not in page.text
+
+
+def test_the_page_names_no_folder_of_its_maker(tmp_path):
+    datasets = {"TRAIN": ["/home/ann lee/a.csv::/mnt/ann/photos/"], "CLASSES": ["/m/01g317", "AC/DC"]}
+    model = {"WEIGHTS": r"C:\Users\ann\w.pth", "BACKBONE": {"NAME": "~/ann/net"}}
+    run = fake_run(tmp_path / "run", 1, "/home/ann/val.txt", DATASETS=datasets, MODEL=model)
+    change(run / "eval/val/dataset.json", warnings=["/home/ann/x.jpg is odd."], excluded=["../../ann/y.jpg"])
+    html = write_page(run).read_text(encoding="utf-8")
+    assert "ann" not in html and tmp_path.name not in html
+    shown = ("…/a.csv::…/photos", "…/w.pth", "…/val.txt", "…/x.jpg is odd", "…/y.jpg", "/m/01g317", "AC/DC")
+    assert [text for text in shown if text not in html] == []
+    picture = {"file": "/home/ann/z.jpg", "name": "<b>", "score": 1, "kind": '"><i>', "jpeg": '"><script>'}
+    (run / "eval/val/galleries.json").write_text(json.dumps({"<script>": [picture]}))
+    page = Page(write_page(run))
+    assert "…/z.jpg" in page.text and "script" not in page.tags
+    assert "ann" not in (run / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "short"),
+    [
+        ("/home/Ann Lee/my photos/a.jpg and /srv/b.jpg differ.", "…/a.jpg and …/b.jpg differ."),
+        (r"See C:\Users\O'Neil, Ann\a.jpg, \\nas\ann\b.jpg", "See …/a.jpg, …/b.jpg"),
+        ("In '/home/ann/x' or (~/ann/y): ../../ann/z.png", "In '…/x' or (…/y): …/z.png"),
+        ("/home/ann/a.txt::/home/ann/voc: cats/1.jpg", "…/a.txt::…/voc: cats/1.jpg"),
+        ("/data/a.jpg and dogs/b.jpg, file:///home/ann/c", "…/a.jpg and dogs/b.jpg, …/c"),
+        ("Tagged n/a, cat / dog, /m/01g317. See https://example.org/a/b", None),
+    ],
+)
+def test_paths_in_sentences(text, short):
+    assert short_paths(text, {"/m/01g317"}) == (short or text)
+
+
+def test_a_path_with_and_without_the_home_folder_is_one_dataset(cpe, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    runs = [
+        fake_run(tmp_path / str(seed), 10 + seed, path, SEED=seed, DATASETS={"TRAIN": [path]})
+        for seed, path in enumerate(["~/val.txt", f"{tmp_path}/val.txt"])
+    ]
+    assert [row["mAP (val)"] for row in table(cpe, *runs)] == ["10.50"]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("report.html", "<title>Mine</title>"),
+        ("eval/val/galleries.json", '{"a": 1}'),
+        ("config.yaml", "a: 1"),
+    ],
+)
+def test_someone_elses_file_stops_the_command_before_any_page_is_written(cpe, tmp_path, file, text):
+    first, second = fake_run(tmp_path / "a", 1), fake_run(tmp_path / "b", 2)
+    (second / file).write_text(text)
+    with pytest.raises(SystemExit, match=file):
+        cpe("report", first, second)
+    with pytest.raises(ValueError, match=file):
+        write_page(second)
+    assert (second / file).read_text() == text and not (first / "report.html").exists()
+
+
+def test_a_second_report_reads_no_detections(run, monkeypatch):
+    first = write_page(run).read_bytes()
+    monkeypatch.setattr("cpe_wsod.report.runs.load_results", lambda *_: pytest.fail("they were read"))
+    assert write_page(run).read_bytes() == first
 
 
 @pytest.mark.parametrize("file", ["config.yaml", "eval/val/scores.json", "eval/val/dataset.json"])
