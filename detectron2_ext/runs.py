@@ -58,6 +58,11 @@ def plugin_copy(index: int, source: str) -> str:
     return f"plugins/{index}/{Path(source).name}"
 
 
+def final_place(path: Path) -> Path:
+    """Where a file of a run will lie once that run has replaced the one before it."""
+    return Path(*(part for part in path.parts if part != REPLACEMENT))
+
+
 def settings(folder: Path) -> dict[str, Any]:
     """A run's config as it is stored, by dotted key. {} if the folder has none that a run wrote."""
     with suppress(OSError, yaml.YAMLError):
@@ -153,7 +158,8 @@ def _partials(folder: Path, *patterns: str) -> list[Path]:
 
 def our_plugins(folder: Path) -> list[Path]:
     names = settings(folder).get("IMPORTS") or ()
-    return [folder / name for i, name in enumerate(names) if name == plugin_copy(i, str(name))]
+    paths = [folder / name for i, name in enumerate(names) if name == plugin_copy(i, str(name))]
+    return [path for path in paths if path.is_file() and path.resolve().is_relative_to(folder.resolve())]
 
 
 def our_files(folder: Path) -> list[Path]:
@@ -302,7 +308,7 @@ def finish_promotion(folder: Path) -> None:
     """
     ready = folder / READY
     if (ready / CONFIG).exists():
-        remove(folder, our_files(folder))
+        remove(folder, [path for path in our_files(folder) if path != folder / CONFIG])
         (ready / CONFIG).replace(folder / CONFIG)
     paths = [path for path in ready.rglob("*") if path.is_file()]
     for path in sorted(

@@ -29,8 +29,8 @@ class Job:
 
         from detectron2.utils import comm
 
+        from detectron2_ext import runs
         from detectron2_ext.config import load_config
-        from detectron2_ext.engine import run_folder
         from detectron2_ext.engine.hooks import Stopped
         from detectron2_ext.engine.launch import process_group
         from detectron2_ext.engine.run import Mode, run
@@ -38,16 +38,13 @@ class Job:
         # Jobs on one node get different ports, below those that Linux hands out by itself.
         url = f"tcp://{env.hostnames[0]}:{20000 + int(env.raw_job_id) % 12000}"
         with plain_errors():
-            cfg = load_config(self.frozen / run_folder.CONFIG, ["OUTPUT_DIR", self.output], trust_code=True)
+            cfg = load_config(self.frozen / runs.CONFIG, ["OUTPUT_DIR", self.output], trust_code=True)
             with process_group(cfg, url, env.global_rank, env.num_tasks, env.local_rank):
                 # The flags apply to the first start alone. From then on the folder is this job's to resume.
                 started = self.frozen / "started"
-                if env.global_rank == 0 and not (self.resume or self.eval_only or started.exists()):
-                    run_folder.check(cfg, resume=False, overwrite=self.overwrite)
-                    run_folder.start(cfg, 0)
-                    started.touch()
-                comm.synchronize()
+                again = comm.all_gather(started.exists())[0]
+                mode = Mode(self.resume or again, self.overwrite and not again, self.eval_only)
                 try:
-                    run(cfg, Mode(resume=True, eval_only=self.eval_only), lambda: interruption.requested)
+                    run(cfg, mode, lambda: interruption.requested, started.touch)
                 except Stopped:
                     interruption.requeue()

@@ -31,3 +31,8 @@ def weights(folder):
 
 def assert_identical(a, b):
     torch.testing.assert_close(weights(a), weights(b), rtol=0, atol=0)
+
+
+def contents(folder):
+    """The bytes of each file, by its path in the folder."""
+    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}

@@ -1,18 +1,23 @@
 """Checkpoints: written atomically, read without running code, and loaded whole or not at all."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 
 from ..errors import InputError, some
 from ..files import atomic_write
 from ..modeling import WeakDetector
 from ..modeling.backbone import load_exactly
 from ..modeling.pretrained import read_tensors
+from ..runs import FINAL, numbered
+from ..runs import checkpoints as in_folder
+
+__all__ = ["FINAL", "check_room", "in_folder", "load", "numbered", "save"]
 
 FORMAT = 1
-FINAL = "model_final.pth"
 
 
 def save(path: Path, model: WeakDetector, **state: Any) -> None:
@@ -46,15 +51,17 @@ def load(path: str | Path, model: WeakDetector) -> dict[str, Any]:
     return content
 
 
-def numbered(folder: Path, updates: int) -> Path:
-    return folder / f"model_{updates:07d}.pth"
-
-
-def in_folder(folder: Path) -> list[Path]:
-    """A run's checkpoints, oldest first."""
-    return sorted(folder.glob("model_" + "[0-9]" * 7 + ".pth")) + list(folder.glob(FINAL))
-
-
-def prune(folder: Path, keep: int) -> None:
-    for path in in_folder(folder)[:-keep]:
-        path.unlink()
+def check_room(cfg: CfgNode, model: WeakDetector, iterations: range, present: int) -> None:
+    """Refuse a disk too full for the checkpoints of these iterations, beside the `present` ones."""
+    solver = cfg.SOLVER
+    moments = 2 if solver.OPTIMIZER == "AdamW" else 1
+    size = sum(tensor.nbytes for tensor in model.state_dict().values())
+    size += moments * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
+    periods = [period for period in (solver.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD) if period]
+    saves = bool(iterations) + sum(iterations.stop // p - iterations.start // p for p in periods)
+    # The oldest goes only once the newest is whole.
+    needed = size * min(saves, max(solver.CHECKPOINTS_KEPT + 1 - present, 1))
+    if needed > (free := shutil.disk_usage(cfg.OUTPUT_DIR).free):
+        raise InputError(
+            f"the checkpoints need {needed / 1e6:,.0f} MB, and {cfg.OUTPUT_DIR} has {free / 1e6:,.0f} MB free"
+        )

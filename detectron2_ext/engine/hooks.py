@@ -9,6 +9,7 @@ import numpy as np
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 
+from .. import runs
 from ..data.images import read_image
 from ..drawing import draw_boxes
 from ..errors import some
@@ -26,8 +27,8 @@ class ReadLosses(HookBase):
     Reading a GPU's losses waits for it, so there they are read only when a log line or a save is due.
     """
 
-    def __init__(self, data: str, should_stop: Callable[[], bool]):
-        self.data, self.should_stop = data, should_stop
+    def __init__(self, fingerprints: dict[str, str], should_stop: Callable[[], bool]):
+        self.fingerprints, self.should_stop = fingerprints, should_stop
 
     def after_step(self) -> None:
         trainer, cfg = self.trainer, self.trainer.cfg
@@ -62,7 +63,7 @@ class ReadLosses(HookBase):
             if terms := [name for name, value in losses.items() if not math.isfinite(value)]:
                 broken.append(f"{', '.join(terms)} on {file_name}")
         if broken:
-            kept = checkpoints.in_folder(Path(self.trainer.cfg.OUTPUT_DIR))
+            kept = runs.checkpoints(Path(self.trainer.cfg.OUTPUT_DIR))
             raise FloatingPointError(
                 f"the loss is not finite in update {update}: {some(broken, 8, '; ')}. "
                 + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
@@ -73,12 +74,10 @@ class ReadLosses(HookBase):
     def save(self, done: int) -> None:
         trainer, folder = self.trainer, Path(self.trainer.cfg.OUTPUT_DIR)
         if comm.is_main_process():
-            path = (
-                folder / checkpoints.FINAL if done == trainer.max_iter else checkpoints.numbered(folder, done)
-            )
+            path = folder / runs.FINAL if done == trainer.max_iter else runs.numbered(folder, done)
             optimizer = trainer.optimizer.state_dict()
-            checkpoints.save(path, trainer.model, updates=done, data=self.data, optimizer=optimizer)
-            checkpoints.prune(folder, trainer.cfg.SOLVER.CHECKPOINTS_KEPT)
+            checkpoints.save(path, trainer.model, updates=done, optimizer=optimizer, **self.fingerprints)
+            runs.prune_checkpoints(folder, trainer.cfg.SOLVER.CHECKPOINTS_KEPT)
         comm.synchronize()
 
 
@@ -107,7 +106,7 @@ class DrawPseudoBoxes(HookBase):
         boxes, classes, scores = (tensor.detach().cpu() for tensor in model.seeds)
         boxes = sample["views"][0].to_original(boxes)
         picture = draw_boxes(
-            read_image(sample["file_name"]),
+            read_image(sample["file_name"], self.trainer.cfg.INPUT.STRETCH_16_BIT),
             boxes.numpy(),
             classes.numpy(),
             model.classes,

@@ -1,79 +1,104 @@
-"""A run folder: its config, its copies of plug-in files, and the rules for reusing it."""
+"""Whether a config may train in a run folder, and storing it there. `runs` knows the folder's files."""
 
-import json
-import shutil
+import logging
 from pathlib import Path
 
 from detectron2.config import CfgNode
 
+from .. import runs
 from ..config import dump_config
 from ..config.files import differences
+from ..data.load import find_dataset
 from ..errors import InputError, some
-from ..files import atomic_write, write_text
-from . import checkpoints
+from ..files import atomic_write, without_home, write_text
+from ..runs import CONFIG
 
-CONFIG = "config.yaml"
-METRICS = "metrics.json"
-# Keys that may change on a resume: they leave the updates alone, or the data's fingerprint stands for them.
+logger = logging.getLogger(__name__)
+
+STRETCH = "INPUT.STRETCH_16_BIT"
+# Keys that may change on a resume: they leave the iterations alone, or a fingerprint stands for them.
 FREE = (
-    *("IMPORTS", "OUTPUT_DIR", "VIS_PERIOD", "LOG_PERIOD", "DATALOADER.", "TEST.", "INPUT.SIDES_TEST"),
-    *(
-        "DATASETS.TRAIN",
-        "DATASETS.TEST",
-        "DATASETS.PROPOSAL_FILES",
-        "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST",
-    ),
+    *("RUN_FORMAT", "IMPORTS", "OUTPUT_DIR", "VIS_PERIOD", "LOG_PERIOD", "DATALOADER.", "TEST."),
+    *("INPUT.SIDES_TEST", "DATASETS.TRAIN", "DATASETS.TEST", "WSOD.TEACHER"),
+    *("DATASETS.PROPOSAL_FILES", "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST"),
     *("MODEL.DEVICE", "MODEL.PRECISION", "MODEL.WEIGHTS", "MODEL.BACKBONE.WEIGHTS"),
     *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "MODEL.ROI_HEADS.NMS_THRESH_TEST"),
-    *("SOLVER.MAX_ITER", "SOLVER.CHECKPOINT"),
+    *("SOLVER.MAX_ITER", "SOLVER.EPOCHS", "SOLVER.MIN_ITER", "SOLVER.CHECKPOINT"),
 )
+START_AGAIN = "Choose another folder, or pass --overwrite to start again"
 
 
-def holds_run(folder: Path) -> bool:
-    return (folder / CONFIG).exists() or bool(checkpoints.in_folder(folder))
+def _differences(cfg: CfgNode, folder: Path) -> dict[str, str]:
+    return dict(differences(folder / CONFIG, cfg)) if runs.settings(folder) else {}
 
 
-def check(cfg: CfgNode, resume: bool, overwrite: bool) -> None:
-    """Refuse a folder that holds another run. Nothing is changed yet."""
+def _changes(cfg: CfgNode, folder: Path) -> list[str]:
+    """The settings that keep `cfg` from going on with the folder's run."""
+    free = (*FREE, STRETCH) if cfg.INPUT.STRETCH_16_BIT else FREE  # see keep_stretch
+    return [text for key, text in _differences(cfg, folder).items() if not key.startswith(free)]
+
+
+def keep_stretch(cfg: CfgNode, folder: Path) -> None:
+    """A model that was trained without the stretch goes on without it, although it is now the default."""
+    if cfg.INPUT.STRETCH_16_BIT and STRETCH in _differences(cfg, folder):
+        logger.info(f"{STRETCH} stays False, as {folder} was trained")
+        cfg.INPUT.STRETCH_16_BIT = False
+
+
+def check_files(cfg: CfgNode) -> None:
+    """Refuse a folder where training would replace a file that is not ours."""
     folder = Path(cfg.OUTPUT_DIR)
-    if overwrite or not holds_run(folder):
-        return
+    runs.check_for_training(folder)
+    copies = {runs.plugin_copy(i, file): Path(file).read_bytes() for i, file in enumerate(cfg.IMPORTS)}
+    # A kill can leave a copy that no config names yet.
+    same = [
+        name for name in copies if (folder / name).is_file() and (folder / name).read_bytes() == copies[name]
+    ]
+    runs.check_free(folder, copies.keys() - same)
+
+
+def check(cfg: CfgNode, resume: bool, overwrite: bool) -> Path:
+    """Refuse a folder that holds another run, and return the one to train in. Nothing is changed yet.
+
+    A run that replaces a trained one works in a subfolder until it is finished.
+    """
+    folder = Path(cfg.OUTPUT_DIR)
+    staged = folder / runs.REPLACEMENT
+    if overwrite:
+        return staged if runs.checkpoints(folder) else folder
+    if not runs.holds_run(folder):
+        return folder
     if not resume:
         raise InputError(f"{folder} holds a run. Pass --resume or --overwrite, or choose another OUTPUT_DIR")
-    if not (folder / CONFIG).exists():
-        return
-    if changed := [text for key, text in differences(folder / CONFIG, cfg) if not key.startswith(FREE)]:
-        raise InputError(
-            f"{folder} was started with other settings: {some(changed, 5, '; ')}. "
-            "Choose another folder, or pass --overwrite to start again"
-        )
+    if runs.holds_run(staged) and not _changes(cfg, staged):
+        return staged
+    if changes := _changes(cfg, folder):
+        raise InputError(f"{folder} was started with other settings: {some(changes, 5, '; ')}. {START_AGAIN}")
+    return folder
 
 
 def save_config(cfg: CfgNode, folder: Path) -> None:
     """Write the config with copies of its plug-in files, so that the folder stands alone."""
-    cfg = cfg.clone()
-    copies = {f"plugins/{i}/{Path(file).name}": Path(file).read_bytes() for i, file in enumerate(cfg.IMPORTS)}
+    cfg, earlier = cfg.clone(), runs.our_plugins(folder)
+    copies = {runs.plugin_copy(i, file): Path(file).read_bytes() for i, file in enumerate(cfg.IMPORTS)}
     for name, source in copies.items():
         with atomic_write(folder / name) as file:
             file.write(source)
     cfg.IMPORTS = tuple(copies)
     write_text(folder / CONFIG, dump_config(cfg))
+    runs.remove(folder, set(earlier) - {folder / name for name in copies})
 
 
-def start(cfg: CfgNode, done: int) -> None:
-    """Ready the folder to go on after `done` updates: whatever is from later than that goes."""
-    folder = Path(cfg.OUTPUT_DIR)
-    stale = list(folder.glob(".*.partial"))
-    if holds_run(folder) and not done:
-        stale += [*reversed(checkpoints.in_folder(folder)), *folder.glob("events.out.tfevents.*")]
-    if holds_run(folder) and done < cfg.SOLVER.MAX_ITER:
-        shutil.rmtree(folder / "eval", ignore_errors=True)
-        if done and (folder / checkpoints.FINAL).exists():  # a finished run is being made longer
-            (folder / checkpoints.FINAL).replace(checkpoints.numbered(folder, done))
-    for path in stale:
-        path.unlink()
-    if (folder / METRICS).exists():
-        lines = (folder / METRICS).read_text().splitlines(keepends=True)
-        whole = (line for line in lines if line.endswith("}\n"))
-        write_text(folder / METRICS, "".join(x for x in whole if json.loads(x).get("iteration", 0) < done))
-    save_config(cfg, folder)
+def portable(cfg: CfgNode) -> CfgNode:
+    """The config as a run stores it: its paths mean the same from any folder, and name nobody's home."""
+    cfg = cfg.clone()
+    for use in ("TRAIN", "TEST"):
+        cfg.DATASETS[use] = tuple(without_home(find_dataset(str(spec))) for spec in cfg.DATASETS[use])
+        key = f"PROPOSAL_FILES_{use}"
+        cfg.DATASETS[key] = tuple(
+            file and without_home(str(Path(file).expanduser().absolute())) for file in cfg.DATASETS[key]
+        )
+    for node, key in ((cfg, "OUTPUT_DIR"), (cfg.MODEL.BACKBONE, "WEIGHTS"), (cfg.WSOD, "TEACHER")):
+        node[key] = without_home(node[key])
+    cfg.MODEL.WEIGHTS = ""  # so that evaluating the folder's config takes its own checkpoint
+    return cfg

@@ -45,12 +45,3 @@ def learning_rate(solver: CfgNode, update: int) -> float:
     if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
         return rate * (1 + math.cos(math.pi * update / solver.MAX_ITER)) / 2
     return rate * solver.GAMMA ** sum(update >= step for step in solver.STEPS)
-
-
-def updates_for(solver: CfgNode, images: int) -> int:
-    """The length of a run: SOLVER.EPOCHS passes, if set, within SOLVER.MIN_ITER and SOLVER.MAX_ITER."""
-    if not solver.EPOCHS:
-        return solver.MAX_ITER
-    return min(
-        max(math.ceil(solver.EPOCHS * images / solver.IMS_PER_BATCH), solver.MIN_ITER), solver.MAX_ITER
-    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,15 +29,20 @@ class Split:
         return [(record, self.proposals, row) for row, record in enumerate(self.dataset.records)]
 
 
-def read_datasets(cfg: CfgNode, use: str) -> list[tuple[Dataset, str]]:
-    """DATASETS.TRAIN or DATASETS.TEST, each with its proposal file or "". Training's have no boxes."""
-    specs, files = cfg.DATASETS[use], cfg.DATASETS[f"PROPOSAL_FILES_{use}"]
-    if not specs and use == "TRAIN":
-        raise InputError("DATASETS.TRAIN names no dataset")
-    if files and len(files) != len(specs):
+def specs(cfg: CfgNode, use: str) -> list[tuple[str, str]]:
+    """DATASETS.TRAIN or DATASETS.TEST, each with its proposal file or ""."""
+    names, files = cfg.DATASETS[use], cfg.DATASETS[f"PROPOSAL_FILES_{use}"]
+    if files and len(files) != len(names):
         raise InputError(f"DATASETS.PROPOSAL_FILES_{use} must name one file for each of DATASETS.{use}")
-    datasets = [load_dataset(str(s), boxes=use == "TEST").first(cfg.DATASETS[f"{use}_IMAGES"]) for s in specs]
-    return list(zip(datasets, files or [""] * len(specs), strict=True))
+    return list(zip(map(str, names), files or [""] * len(names), strict=True))
+
+
+def read_training_sets(cfg: CfgNode) -> list[tuple[Dataset, str]]:
+    """DATASETS.TRAIN without boxes, each with its proposal file or ""."""
+    if not cfg.DATASETS.TRAIN:
+        raise InputError("DATASETS.TRAIN names no dataset")
+    first = cfg.DATASETS.TRAIN_IMAGES
+    return [(load_dataset(spec, boxes=False).first(first), file) for spec, file in specs(cfg, "TRAIN")]
 
 
 def set_classes(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
@@ -49,27 +54,29 @@ def set_classes(cfg: CfgNode, datasets: Sequence[Dataset]) -> None:
     cfg.DATASETS.CATEGORY_IDS = tuple(ids[name] if unique else i for i, name in enumerate(names, 1))
 
 
-def inspected(dataset: Dataset) -> Dataset:
-    """The dataset with its images opened and measured, each process taking a share."""
+def inspected(cfg: CfgNode, dataset: Dataset) -> Dataset:
+    """The dataset with its images opened and measured, each process taking a shard."""
     rank, world = comm.get_rank(), comm.get_world_size()
-    shares = comm.all_gather(inspect_images(dataset.records[rank::world]))
-    return replace(dataset, records=tuple(shares[i % world][i // world] for i in range(len(dataset.records))))
+    shards = comm.all_gather(inspect_images(dataset.records[rank::world], stretch=cfg.INPUT.STRETCH_16_BIT))
+    return replace(dataset, records=tuple(shards[i % world][i // world] for i in range(len(dataset.records))))
+
+
+def training_warnings(dataset: Dataset) -> list[str]:
+    """Raises for a dataset that cannot train."""
+    warnings = check_tags(dataset)
+    if unknown := [record.name for record in dataset.records if record.tags is None]:
+        warnings.append(f"{len(unknown)} images have no annotation and are left out: {some(unknown)}.")
+    return warnings
 
 
 def check_for_training(dataset: Dataset) -> None:
-    warnings = check_tags(dataset)
-    if unknown := [record.name for record in dataset.records if record.tags is None]:
-        warnings.append(f"{len(unknown)} images have no annotation and are left out: {some(unknown)}")
-    for warning in warnings:
+    for warning in training_warnings(dataset):
         logger.warning(f"{dataset.name}: {warning}")
 
 
-def check_for_testing(dataset: Dataset, classes: Sequence[str]) -> None:
-    if dataset.truth and not set(classes) & set(dataset.classes):
-        raise InputError(
-            f"{dataset.name} has none of the model's classes: it has {some(dataset.classes)}, "
-            f"and the model has {some(classes)}"
-        )
+def tagged_digests(datasets: Iterable[Dataset]) -> list[str]:
+    """The digest of each image that training can use."""
+    return [record.digest for dataset in datasets for record in dataset.records if record.tags is not None]
 
 
 def with_proposals(dataset: Dataset, file: str = "") -> Split:
@@ -100,3 +107,12 @@ def training_items(splits: Sequence[Split], classes: Sequence[str]) -> list[Item
 def fingerprint(items: Sequence[Item]) -> str:
     """Changes when a training image or its tags do."""
     return hashlib.sha256(repr([(record.digest, record.tags) for record, _, _ in items]).encode()).hexdigest()
+
+
+def proposal_fingerprint(items: Sequence[Item]) -> str:
+    """Changes when a training image's proposals do, whichever file holds them."""
+    rows = sorted(
+        (record.digest, hashlib.sha256(boxes[row].astype("<f4").tobytes()).hexdigest())
+        for record, boxes, row in items
+    )
+    return hashlib.sha256(repr(rows).encode()).hexdigest()

@@ -18,10 +18,11 @@ from ..data.dataset import Dataset
 from ..data.load import find_dataset, load_dataset
 from ..data.parsing import naming, read_json
 from ..errors import InputError, some
-from ..evaluation.evaluate import DETECTIONS
+from ..evaluation.evaluate import ABOUT, DETECTIONS
 from ..evaluation.pseudo_boxes import pseudo_boxes
 from ..evaluation.results_file import load_results
-from .run_folder import CONFIG
+from ..files import without_home
+from ..runs import CONFIG, EVAL
 
 logger = logging.getLogger(__name__)
 
@@ -81,10 +82,11 @@ def read_pseudo_boxes(cfg: CfgNode, train: Sequence[tuple[Dataset, str]]) -> dic
 def _find_detections(cfg: CfgNode, dataset: Dataset, proposal_file: str) -> tuple[Path, int]:
     """The teacher's detections on all of `dataset`, and the DATASETS.TEST_IMAGES that made them."""
     run, spec = Path(cfg.WSOD.TEACHER), find_dataset(dataset.name)
-    for path in sorted(run.glob("eval/*/dataset.json")):
+    for path in sorted(run.glob(f"{EVAL}/*/{ABOUT}")):
         with naming(path):
             about = read_json(path)
-            covers = about["dataset"] == spec and not 0 < about["first"] < len(dataset.records)
+            same = without_home(about["dataset"]) == without_home(spec)
+            covers = same and not (about.get("excluded") or 0 < about["first"] < len(dataset.records))
         if covers and path.with_name(DETECTIONS).is_file():
             return path.with_name(DETECTIONS), about["first"]
     command = ["cpe", "train", "--config-file", str(run / CONFIG), "--eval-only", "DATASETS.TEST", spec]

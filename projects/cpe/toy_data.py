@@ -1,9 +1,13 @@
 """Generated pictures that pose the paper's problem: a small, telling head on a larger, plainer body."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+
+from detectron2_ext.errors import InputError, some
+from detectron2_ext.files import atomic_write
 
 SIZE = (160, 120)
 SCALE = 3  # drawn larger and then shrunk, for smooth edges
@@ -48,20 +52,33 @@ def make_picture(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str,
 
 
 def write_split(folder: Path, split: str, count: int, seed: int) -> Path:
-    """Write `count` pictures in the VOC layout, and return the split's file."""
+    """Write `count` pictures in the VOC layout, and return the split's file. It replaces only its own."""
     rng = np.random.default_rng(seed)
-    for part in ("JPEGImages", "Annotations", "ImageSets/Main"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
     ids = [f"{split}_{i:04d}" for i in range(count)]
+    listing = folder / "ImageSets" / "Main" / f"{split}.txt"
+    texts, images = {listing: "\n".join(ids) + "\n"}, {}
     for image_id in ids:
         picture, objects = make_picture(rng)
-        picture.save(folder / "JPEGImages" / f"{image_id}.jpg", quality=95)
         rows = "".join(
             f"<object><name>{name}</name><bndbox><xmin>{x1 + 1}</xmin><ymin>{y1 + 1}</ymin>"
             f"<xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox></object>"
             for name, (x1, y1, x2, y2) in objects
         )
-        (folder / "Annotations" / f"{image_id}.xml").write_text(f"<annotation>{rows}</annotation>\n")
-    path = folder / "ImageSets" / "Main" / f"{split}.txt"
-    path.write_text("\n".join(ids) + "\n")
-    return path
+        texts[folder / "Annotations" / f"{image_id}.xml"] = f"<annotation>{rows}</annotation>\n"
+        picture.save(jpeg := io.BytesIO(), "JPEG", quality=95)
+        images[folder / "JPEGImages" / f"{image_id}.jpg"] = jpeg.getvalue()
+    foreign = [path for path in texts if path.exists() and path.read_text(errors="replace") != texts[path]]
+    foreign += [path for path in images if path.exists() and not _same_picture(path, images[path])]
+    if foreign:
+        raise InputError(f"these are not generated files, and would be replaced: {some(foreign)}")
+    for path, content in ({path: text.encode() for path, text in texts.items()} | images).items():
+        with atomic_write(path, durable=False) as file:
+            file.write(content)
+    return listing
+
+
+def _same_picture(path: Path, jpeg: bytes) -> bool:
+    """Within what another version of the encoder changes."""
+    with Image.open(path) as stored, Image.open(io.BytesIO(jpeg)) as fresh:
+        a, b = np.asarray(stored, np.float32), np.asarray(fresh, np.float32)
+    return a.shape == b.shape and bool(np.abs(a - b).mean() < 1)

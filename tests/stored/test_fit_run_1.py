@@ -4,9 +4,11 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from cpe_wsod import Detector
 from cpe_wsod.cli import main
+from detectron2_ext import runs
 
 # The options with which it was fitted
 OPTIONS = [
@@ -47,6 +49,30 @@ def test_an_interrupted_fit_goes_on_to_the_same_boxes(fit_run_1, tmp_path):
     (fit_run_1 / "model_final.pth").unlink()
     main(["fit", str(tmp_path / "photos/tags.csv"), "--output", str(fit_run_1), "--set", *OPTIONS])
     assert_same_boxes(detections(fit_run_1 / "eval/tags"), stored)
+
+
+def test_each_of_its_files_is_recognised(fit_run_1):
+    assert set(runs.our_files(fit_run_1)) == {path for path in fit_run_1.rglob("*") if path.is_file()}
+
+
+def test_it_can_be_made_longer_twice_and_keeps_its_way_of_reading_images(fit_run_1, tmp_path):
+    command = ["fit", str(tmp_path / "photos/tags.csv"), "--output", str(fit_run_1), "--set", *OPTIONS]
+    for epochs in (5, 6):
+        main([*command, "SOLVER.EPOCHS", str(epochs)])
+        assert torch.load(fit_run_1 / "model_final.pth")["updates"] == epochs * 8 // 4
+        assert runs.settings(fit_run_1)["INPUT.STRETCH_16_BIT"] is False
+    assert runs.checkpoints(fit_run_1) == [fit_run_1 / "model_final.pth"]
+
+
+def test_it_knows_its_training_images_although_its_checkpoint_lists_none(fit_run_1, tmp_path):
+    def evaluate(*options):
+        command = ["train", "--config-file", str(fit_run_1 / "config.yaml"), "--eval-only"]
+        main([*command, "DATASETS.TEST", str(tmp_path / "photos"), *options])
+        return json.loads((fit_run_1 / "eval/photos/dataset.json").read_text())
+
+    assert "may be among them" in evaluate()["warnings"][0]
+    about = evaluate("DATASETS.TRAIN", str(tmp_path / "photos/tags.csv"))
+    assert about["trained_on"] and about["overlap"] == 8
 
 
 def test_its_report_is_written_again_with_its_pictures(fit_run_1):

@@ -115,7 +115,7 @@ def test_a_stored_run_resumes_and_is_written_back_alike(stored, tmp_path):
     before, trained = stored
     train(["DATASETS.TEST", "[]"], config=tmp_path / "config.yaml", resume=True)
     after = torch.load(tmp_path / "model_final.pth")
-    assert after.keys() == before.keys() and list(after["model"]) == list(before["model"])
+    assert after.keys() == {*before, "proposals", "images"} and list(after["model"]) == list(before["model"])
     assert [after[key] for key in ("format", "classes", "updates", "data")] == [1, CLASSES, 6, before["data"]]
     for i, name in enumerate(
         trained[1:], 1
@@ -125,7 +125,8 @@ def test_a_stored_run_resumes_and_is_written_back_alike(stored, tmp_path):
         torch.testing.assert_close(step, torch.full_like(step, rate * 0.9e6 * i), rtol=1e-3, atol=0)
     (row,) = map(json.loads, (tmp_path / "metrics.json").read_text().splitlines())
     assert row["iteration"] == 5 and "total_loss" in row
-    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["RUN_FORMAT"] == 1
+    config = yaml.safe_load((tmp_path / "config.yaml").read_text())
+    assert config["RUN_FORMAT"] == 2 and config["INPUT"]["STRETCH_16_BIT"] is False
 
 
 @pytest.mark.usefixtures("stored")
@@ -149,6 +150,6 @@ def test_a_later_format_is_refused(stored, tmp_path):
     torch.save(stored[0] | {"format": 2}, tmp_path / "model_0000005.pth")
     with pytest.raises(InputError, match="checkpoint format 2 needs a newer"):
         train([], config=config, resume=True)
-    config.write_text(config.read_text().replace("RUN_FORMAT: 1", "RUN_FORMAT: 2"))
-    with pytest.raises(InputError, match="run format 2 needs a newer"):
+    config.write_text(config.read_text().replace("RUN_FORMAT: 1", "RUN_FORMAT: 99"))
+    with pytest.raises(InputError, match="run format 99 needs a newer"):
         train([], config=config, resume=True)

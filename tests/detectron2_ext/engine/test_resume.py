@@ -46,7 +46,7 @@ def test_ten_kills_change_nothing(probed, tmp_path):
     folder, rng = tmp_path / "run", random.Random(0)
     moments = [("run_step", rng.randint(2, 4), rng.randrange(20_000)) for _ in range(6)]
     moments += [("save_config", 1, rng.randrange(2000)), ("write_record", rng.randint(30, 60), 0)]
-    moments += [("prune", 1, rng.randrange(20))]
+    moments += [("prune_checkpoints", 2, rng.randrange(20))]
     rng.shuffle(moments)
     context = multiprocessing.get_context("forkserver")  # imports once for all ten
     context.set_forkserver_preload(["detectron2_ext.engine.run", "torch._dynamo", "torch.utils.tensorboard"])

@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import shutil
+import socket
 
 import pytest
 
@@ -43,6 +44,22 @@ def test_a_retrained_run_needs_no_teacher_to_detect(options, teacher):
     assert json.loads((folder / "metrics.json").read_text().splitlines()[0])["loss_box_reg"] > 0
     shutil.rmtree(teacher)
     assert train([], config=folder / "config.yaml", eval_only=True)[1] == scores
+
+
+def test_a_run_names_no_home_folder_and_still_teaches_and_resumes(options, toy, tmp_path, monkeypatch):
+    home = tmp_path.parent  # it holds the toy data too
+    monkeypatch.setattr("pathlib.Path.home", lambda: home)
+    monkeypatch.setenv("HOME", str(home))
+    train(options, "OUTPUT_DIR", tmp_path / "of_absolute_paths", "DATASETS.TEST", "", config=RETRAIN)
+    data = ("DATASETS.TRAIN", toy["train"], "DATASETS.TEST", toy["train"])
+    teacher, _ = train(TINY, *data, "OUTPUT_DIR", tmp_path / "in_home")
+    folder, _ = train(options, "WSOD.TEACHER", teacher, config=RETRAIN)
+    for path in (path for run in (teacher, folder) for path in run.rglob("*") if path.is_file()):
+        assert str(home).encode() not in path.read_bytes(), path
+        assert f".{socket.gethostname()}." not in path.name
+    assert "~" in (folder / "log.txt").read_text() and list(folder.glob("events.out.tfevents.*"))
+    train([], "SOLVER.MAX_ITER", 4, config=folder / "config.yaml", resume=True)
+    train(options, "WSOD.TEACHER", teacher, "SOLVER.MAX_ITER", 5, config=RETRAIN, resume=True)
 
 
 def test_pseudo_boxes_are_the_teachers_boxes_of_each_tag_in_the_view(options, teacher):
