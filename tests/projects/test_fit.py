@@ -178,7 +178,7 @@ def test_unusable_boxes_stop_a_fit_only_in_its_validation_set(pattern, fault, ca
         fit(toy["train"], tmp_path / "run", "--val", voc / "ImageSets/Main/val.txt")
     run = fit(voc / "ImageSets/Main/train.txt", tmp_path / "run", more=QUICK)
     assert cause in about(run, "train")["warnings"][0] and not (run / "eval/train/scores.json").exists()
-    assert "data:image/jpeg" in (run / "report.html").read_text()
+    assert about(run, "train")["boxes"] is False and cause in (run / "report.html").read_text()
 
 
 def test_a_fit_can_be_made_longer_and_keeps_one_checkpoint(toy, tmp_path):
