@@ -42,10 +42,12 @@ def expand(
     """The first config's OUTPUT_DIR, and each run's config. An axis is a key followed by its values."""
     _check_axes(axes, options)
 
-    def load(file: str, more: Iterable[str] = ()) -> CfgNode:
+    def load(file: str, more: Iterable[str]) -> CfgNode:
         return load_config(file, [*options, *more], packaged, trust_code or has_only_own_code(file, packaged))
 
-    homes = [Path(load(file).OUTPUT_DIR).absolute() for file in files]
+    # A varied key may be what gives one of the options its effect.
+    first = [text for axis in axes if axis[0] != "OUTPUT_DIR" for text in axis[:2]]
+    homes = [Path(load(file, first).OUTPUT_DIR).absolute() for file in files]
     runs = []
     for file, home in zip(files, homes, strict=True):
         for pairs in product(*([(key, value) for value in values] for key, *values in axes)):

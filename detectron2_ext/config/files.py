@@ -1,6 +1,7 @@
 """Reading and writing config files. Detectron2's own reader can run code, and its errors name no file."""
 
 import difflib
+import filecmp
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,14 +14,15 @@ from detectron2.config import get_cfg as detectron2_cfg
 
 from ..dotted import dotted
 from ..errors import InputError, some
+from ..runs import CONFIG
 from .defaults import KEYS, get_cfg
 from .migrations import migrate
 from .plugins import import_plugin, is_remembered, remember_plugin
 from .rules import INSTEAD, OURS_ONLY, check_values
+from .unused import unused_settings
 from .values import convert
 
 COMMAND_LINE = "command line"
-RUN_CONFIG = "config.yaml"
 
 
 class Setting(NamedTuple):
@@ -139,6 +141,20 @@ def _build(settings: list[Setting], trust_code: bool) -> CfgNode:
     return cfg
 
 
+def _refuse_unused(cfg: CfgNode, given: list[Setting]) -> None:
+    """Refuse a setting without effect, unless one after it on the command line is what switched it off."""
+    for unused in unused_settings(cfg):
+        for i, (where, key, _, _) in enumerate(given):
+            later = (setting.key for setting in given[i + 1 :] if setting.where == COMMAND_LINE)
+            if unused.covers(key) and not any(name in unused.switches for name in later):
+                raise InputError(f"{where}: {key} has no effect, since {unused.reason}")
+
+
+def _is_packaged(path: Path, packaged: Path | None) -> bool:
+    """True also for a checkout's copy of an installed config."""
+    return bool(packaged and (twin := packaged / path.name).is_file() and filecmp.cmp(path, twin, False))
+
+
 def load_config(
     file: str | Path, options: Sequence[Any] = (), packaged: Path | None = None, trust_code: bool = False
 ) -> CfgNode:
@@ -147,12 +163,19 @@ def load_config(
     The plug-in files of a run folder's config are refused without `trust_code`.
     """
     given = _from_options(options)
-    return _build(_read(_find(str(file), Path(), packaged), packaged) + given, trust_code)
+    path = _find(str(file), Path(), packaged)
+    settings = _read(path, packaged)
+    cfg = _build(settings + given, trust_code)
+    # Bases, packaged configs and runs may hold options for what is switched off.
+    if not _is_packaged(path, packaged):
+        given = [s for s in settings if s.where == str(path) and not s.stored] + given
+    _refuse_unused(cfg, given)
+    return cfg
 
 
 def load_run_config(folder: str | Path, options: Sequence[Any] = (), trust_code: bool = False) -> CfgNode:
     """Read a run folder's config, which anyone may have written. Any plug-in file needs `trust_code`."""
-    path = Path(folder).expanduser() / RUN_CONFIG
+    path = Path(folder).expanduser() / CONFIG
     return _build(_read(path, None, stored=True) + _from_options(options, stored=True), trust_code)
 
 

@@ -42,7 +42,7 @@ INSTEAD = {
 }
 
 
-# Nothing reads Detectron2's other keys in these sections. MODEL's are left for backbones from plug-ins.
+# Nothing reads Detectron2's other keys in these sections. For MODEL's, see unused.py.
 OURS_ONLY = ("DATALOADER.", "DATASETS.", "INPUT.", "SOLVER.", "TEST.")
 
 
@@ -55,8 +55,10 @@ def check_values(cfg: CfgNode) -> None:
         key: tuple(name for name, part in registry if not part.__module__.startswith("detectron2."))
         for key, registry in registries.items()
     }
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", cfg.MODEL.DEVICE):
-        raise InputError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}, and must be auto, cpu or cuda")
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", cfg.MODEL.DEVICE):
+        raise InputError(f"MODEL.DEVICE is {cfg.MODEL.DEVICE!r}, and must be auto, cpu, cuda, cuda:N or mps")
+    if not re.fullmatch(r"[\w.-]*", name := cfg.MODEL.BACKBONE.TIMM_NAME):  # timm takes hubs and folders too
+        raise InputError(f"MODEL.BACKBONE.TIMM_NAME is {name!r}, and must be a name such as resnet50.a1_in1k")
     for key, choices in (CHOICES | registered).items():
         if get(key) not in choices:
             raise InputError(f"{key} is {get(key)!r}, and must be one of {', '.join(choices)}")

@@ -37,6 +37,7 @@ def test_values_as_people_type_them(tmp_path):
         ("SOLVER: {CLIP_GRADIENTS: {ENABLED: true}}", "has no effect"),
         ("MODEL: {BACKBONE: {NAME: vgg}}", "one of .*DilatedVGG"),
         ("MODEL: {PRECISION: fp16}", "one of auto, bf16, fp32"),
+        ("MODEL: {BACKBONE: {TIMM_NAME: 'hf-hub:a/b'}}", "must be a name such as"),
         ("SOLVER: {MAX_ITER: 0}", "1 or more"),
         ("RUN_FORMAT: 3", "newer cpe-wsod"),
         ("SEED: !!python/object/apply:os.getpid []", "not valid YAML"),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from cpe_wsod.cli import main
 from detectron2_ext.config import load_config, load_run_config
 from detectron2_ext.config.files import has_only_own_code
 from detectron2_ext.errors import InputError
@@ -25,7 +26,7 @@ def run(tmp_path):
 def test_a_run_of_format_1_does_not_stretch_16_bit_files(version, stretched, run):
     (run / "config.yaml").write_text(f"RUN_FORMAT: {version}")
     cfg = load_run_config(run)
-    assert (cfg.RUN_FORMAT, cfg.INPUT.STRETCH_16_BIT) == (2, stretched)
+    assert cfg.RUN_FORMAT == 2 and cfg.INPUT.STRETCH_16_BIT is stretched
 
 
 @pytest.mark.parametrize("text", ["IMPORTS: [mine.py]", "_BASE_: base.yaml"])
@@ -59,6 +60,21 @@ def test_code_is_the_users_own_once_their_config_has_run_those_bytes(run):
     assert (run / "ran").exists() and has_only_own_code(run / "config.yaml")
     (run / "copy.py").write_text((run / "mine.py").read_text() + "x = 1\n")
     assert not has_only_own_code(run / "config.yaml")
+
+
+@pytest.mark.parametrize("command", [["train"], ["submit", "--dry-run"]])
+@pytest.mark.parametrize("trust", ["flag", "own"])
+def test_commands_take_trusted_code_and_the_users_own(command, trust, run, monkeypatch):
+    monkeypatch.setattr("detectron2_ext.engine.launch.run", lambda cfg, mode: None)
+    (run / "config.yaml").write_text("RUN_FORMAT: 2\nIMPORTS: [mine.py]")
+    command = [*command, "--config-file", str(run / "config.yaml"), "--eval-only"]
+    with pytest.raises(SystemExit, match=REFUSAL):
+        main(command)
+    assert not (run / "ran").exists()
+    if trust == "own":
+        load_config(run / "base.yaml")
+    main(command + ["--trust-code"] * (trust == "flag"))
+    assert (run / "ran").exists()
 
 
 def test_the_source_runs_and_not_bytecode_beside_it(run):
