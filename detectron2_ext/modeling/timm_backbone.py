@@ -9,38 +9,16 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ..errors import InputError
+from .attention import WatchAttention
 from .backbone import MapBackbone, load_exactly
 from .pretrained import read_tensors
 
 
-class _WatchAttention(TorchFunctionMode):
-    """Keeps the last attention's queries and keys, [B, heads, tokens, width] each.
-
-    On a CPU in bf16 it also attends one head at a time, which stays in cache and beats the fused kernel.
-    """
-
-    last: tuple[Tensor, Tensor] | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
-        kwargs = kwargs or {}
-        plain = all(
-            value is None or (isinstance(value, int | float) and not value) for value in kwargs.values()
-        )
-        if func is F.scaled_dot_product_attention and len(args) == 3 and plain:
-            q, k, v = args
-            self.last = q, k
-            if v.is_cpu and v.dtype == torch.bfloat16:
-                heads = zip((q * q.shape[-1] ** -0.5).unbind(1), k.unbind(1), v.unbind(1), strict=True)
-                return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], 1)
-        return func(*args, **kwargs)
-
-
 @BACKBONE_REGISTRY.register()
 class FrozenTimm(MapBackbone):
-    """The model's last map. Saliency is the class token's last attention, or without one each cell's norm."""
+    """The model's last map. Saliency is the class token's last attention, or else each patch's norm."""
 
     has_saliency = True
 
@@ -54,6 +32,7 @@ class FrozenTimm(MapBackbone):
             model = timm.create_model(name, num_classes=0, dynamic_img_size=True)
         elif model.pretrained_cfg.get("fixed_input_size"):
             self.fixed_size = model.pretrained_cfg["input_size"][1:]
+        self.name = name
         self.model: Any = model.requires_grad_(False).eval()
         self.pixel_statistics = tuple([255 * x for x in model.pretrained_cfg[key]] for key in ("mean", "std"))
         self.channels = model.num_features
@@ -71,7 +50,7 @@ class FrozenTimm(MapBackbone):
         grid = (images.shape[2] // self.stride, images.shape[3] // self.stride)
         if self.fixed_size:
             images = F.interpolate(images, self.fixed_size, mode="bilinear", antialias=True)
-        with _WatchAttention() as attention:
+        with WatchAttention() as attention:
             maps = self.model.forward_features(images).float()
         prefix = getattr(self.model, "num_prefix_tokens", 0)
         if maps.ndim == 3:  # tokens
@@ -80,10 +59,14 @@ class FrozenTimm(MapBackbone):
         elif getattr(self.model, "output_fmt", "NCHW") == "NHWC":
             maps = maps.permute(0, 3, 1, 2)
         saliency = maps.norm(dim=1)
-        if attention.last and getattr(self.model, "cls_token", None) is not None:
-            q, k = (x.float() for x in attention.last)
-            looks = ((q[:, :, :1] * k).sum(3) * q.shape[3] ** -0.5).softmax(2)
-            saliency = looks.mean(1)[:, prefix:].view_as(saliency)
+        if getattr(self.model, "cls_token", None) is not None:
+            weights = attention.first_row().mean(1)[:, prefix:] if attention.first_row else None
+            if weights is None or weights.shape != saliency.flatten(1).shape:
+                raise InputError(
+                    f"MODEL.BACKBONE.TIMM_NAME: {self.name} has a class token, but its attention to the "
+                    "patches could not be read. Choose another model"
+                )
+            saliency = weights.view_as(saliency)
         maps = torch.cat(
             [maps, (saliency / saliency.mean((1, 2), keepdim=True).clamp(min=1e-12))[:, None]], 1
         )
