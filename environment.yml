@@ -5,11 +5,12 @@ channels:
 dependencies:
   - python=3.12
   - detectron2=0.6
-  - pytorch>=2.10
+  - pytorch>=2.10  # the Makefile makes this pytorch-gpu when a CUDA build is asked for
   - torchvision
   - timm
   - numba
   - scipy
+  - filelock
   - submitit
   - tensorboard
   - rich

@@ -11,18 +11,19 @@ import yaml
 from detectron2_ext.errors import InputError
 
 from .arguments import SHORTCUTS
+from .gpus import with_gpus
 
 # Options that a job depends on, and what sets each
 RESERVED = {
     "nodes": "--num-machines",
     "ntasks": "--num-gpus",
     "ntasks-per-node": "--num-gpus",
+    "ntasks-per-gpu": "--num-gpus",
     "array": "--seeds, --vary and --at-once",
     "signal": "--warning",
     **dict.fromkeys(("output", "error", "open-mode"), "OUTPUT_DIR"),
     "wrap": "the cluster file's setup",
 }
-GPU_OPTIONS = ("gpus", "gpus-per-task", "gpus-per-socket")
 
 type Options = dict[str, str]  # by sbatch's long names. "true" is a bare flag; "" and "false" are left out
 
@@ -64,8 +65,8 @@ def parameters(args: argparse.Namespace, name: str, gpus: bool) -> dict[str, Any
     }
     flags |= {key: vars(args)[key] for key in SHORTCUTS if vars(args)[key] is not None}
     options = {"job-name": name, "requeue": "true"} | options | _checked(flags, "command line")
-    if gpus and not (any(map(options.get, GPU_OPTIONS)) or "gpu" in options.get("gres", "")):
-        options.setdefault("gpus-per-node", str(args.num_gpus))
+    if gpus:
+        options = with_gpus(options, args.num_gpus, args.num_machines)
     options = {key: value for key, value in options.items() if value not in ("", "false")}
     srun = ["--kill-on-bad-exit=1"]
     if cpus := options.get("cpus-per-task"):

@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import sys
 import time
 import uuid
 from pathlib import Path
@@ -12,6 +11,7 @@ from detectron2.config import CfgNode
 from submitit.core.utils import FailedJobError
 
 from detectron2_ext.engine import run_folder, splits
+from detectron2_ext.engine.gpus import ON_CPU, check_device
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.trainer import check_processes
 from detectron2_ext.errors import InputError
@@ -53,8 +53,9 @@ def submit_runs(args: argparse.Namespace, packaged: Path) -> None:
     options = args.options[1:] if args.options[:1] == ["--"] else args.options
     axes = args.vary + ([["SEED", *args.seeds]] if args.seeds else [])
     home, runs = expand(args.config_file, axes, options, packaged, args.trust_code)
-    if not args.eval_only:
-        for cfg in runs:
+    for cfg in runs:
+        check_device(cfg, args.num_gpus)
+        if not args.eval_only:
             check_processes(cfg, args.num_gpus * args.num_machines)
     logs = home / LOGS / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
     gpus = any(cfg.MODEL.DEVICE != "cpu" for cfg in runs)
@@ -67,7 +68,9 @@ def submit_runs(args: argparse.Namespace, packaged: Path) -> None:
     if not shutil.which("sbatch"):
         raise InputError("sbatch is not on the PATH. Submit from a login node, or pass --dry-run")
     if gpus and not torch.backends.cuda.is_built():
-        print(f"warning: torch {torch.__version__} is a CPU build, and cannot use the GPUs", file=sys.stderr)
+        raise InputError(
+            f"torch {torch.__version__} is a CPU build: see docs/slurm.md for one that uses GPUs. {ON_CPU}"
+        )
     if not args.eval_only:
         check_unclaimed(runs)
     flags = {"resume": args.resume, "overwrite": args.overwrite, "eval_only": args.eval_only}

@@ -14,24 +14,29 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from ..config import load_config
 from ..errors import InputError, plain_errors
-from ..modeling.hardware import device_of
+from . import gpus
 from .run import Mode, run
 
-# A dead process ends the job at once. This only has to outlast the slowest share of a test set.
+# A dead process ends the job at once. This only has to outlast the slowest shard of a test set.
 PATIENCE = timedelta(hours=6)
 
 
 @contextmanager
 def process_group(cfg: CfgNode, url: str, rank: int, world: int, local_rank: int) -> Iterator[None]:
-    """Join the job's other processes, with one GPU each if there are any."""
-    on_gpu = device_of(cfg).type == "cuda"
-    if on_gpu and world > 1:
-        torch.cuda.set_device(local_rank % torch.cuda.device_count())
+    """Join the job's other processes, with a GPU each unless the job is for the CPU."""
+    if on_gpu := gpus.needs_gpu(cfg, world):
+        gpus.take_gpu(cfg, local_rank)
     if world > 1:
         dist.init_process_group("nccl" if on_gpu else "gloo", url, PATIENCE, world, rank)
+        if on_gpu:
+            # Beside NCCL, Detectron2 would make its own group for gathering, which waits only 30 minutes.
+            group = dist.new_group(backend="gloo", timeout=PATIENCE)
+            comm._get_global_gloo_group = lambda: group
+            gpus.check_one_card_each()
     yield
     if world > 1:
         dist.destroy_process_group()
@@ -65,10 +70,18 @@ def launch(
     """Run `processes` on this machine. `config` holds the arguments of `load_config`."""
     cfg = load_config(*config)
     if processes * machines == 1:
-        run(cfg, mode)
+        with process_group(cfg, url, 0, 1, 0):
+            run(cfg, mode)
         return
-    if processes < 1 or (device_of(cfg).type == "cuda" and processes > torch.cuda.device_count()):
-        raise InputError(f"--num-gpus is {processes}, and this machine has {torch.cuda.device_count()}")
+    if processes < 1:
+        raise InputError(f"--num-gpus is {processes}, and must be 1 or more")
+    gpus.check_device(cfg, processes)
+    if gpus.needs_gpu(cfg, processes * machines):
+        cards = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if processes > cards:
+            raise InputError(
+                f"--num-gpus is {processes}, and torch {torch.__version__} can use {cards}. {gpus.ON_CPU}"
+            )
     if machines > 1 and url == "auto":
         raise InputError("several machines need --dist-url tcp://FIRST_MACHINE:PORT")
     threads = max(torch.get_num_threads() // processes, 1)

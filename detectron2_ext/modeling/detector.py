@@ -58,7 +58,7 @@ class WeakDetector(nn.Module):
             self.box_head.load_pretrained(layers, path)
 
     def put(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, non_blocking=True)
+        return tensor.to(self.device, non_blocking=self.device.type == "cuda")
 
     def feature_map(self, image: Tensor) -> Tensor:
         """uint8 [H, W, 3] -> [K, H / stride, W / stride], with channels innermost in memory.
@@ -134,5 +134,5 @@ class WeakDetector(nn.Module):
 
 def build_model(cfg: CfgNode) -> WeakDetector:
     """The model with fresh weights that depend on the seed alone, on its device."""
-    torch.manual_seed(cfg.SEED)
+    torch.default_generator.manual_seed(cfg.SEED)  # torch.manual_seed would seed the caller's GPUs too
     return META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg).to(device_of(cfg))

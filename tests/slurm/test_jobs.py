@@ -10,7 +10,7 @@ import yaml
 
 from cpe_wsod.cli import main
 from cpe_wsod.toy_data import write_split
-from detectron2_ext.engine import checkpoints
+from detectron2_ext import runs
 from tests.processes import DEADLINE, probed_processes
 from tests.runs import ROOT, TINY, assert_identical, train
 from tests.slurm.watching import jobs_in, slurm
@@ -60,7 +60,8 @@ def test_a_job_saves_and_requeues_itself(cause, submit, probed, tmp_path, monkey
         slurm("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
     (tmp_path / "go").touch()
     job.wait_for(lambda: job["Restarts"] == "1")
-    assert [path.name for path in checkpoints.in_folder(job.folder)] == ["model_0000002.pth"]
+    assert [path.name for path in runs.checkpoints(job.folder / runs.REPLACEMENT)] == ["model_0000002.pth"]
+    assert (job.folder / runs.FINAL).exists()  # until the new run is finished
     if cause == "time limit":
         job.wait_for(lambda: "Starting training from iteration 2\n" in job.log.read_text())
         slurm("scancel", "--signal=USR2", job.id)
@@ -105,7 +106,7 @@ def test_a_cancelled_job_saves_and_stays_cancelled(submit, probed, tmp_path, mon
     job.wait_for(lambda: "Got SIGTERM" in job.log.read_text())
     (tmp_path / "go").touch()
     job.ends("CANCELLED")
-    assert job["Restarts"] == "0" and checkpoints.numbered(job.folder, 2).exists()
+    assert job["Restarts"] == "0" and runs.numbered(job.folder, 2).exists()
 
 
 def test_a_failed_task_fails_the_job(submit, probed, tmp_path, monkeypatch):
@@ -115,6 +116,22 @@ def test_a_failed_task_fails_the_job(submit, probed, tmp_path, monkeypatch):
     job.ends("FAILED")
     assert job["Restarts"] == "0" and not probed_processes(tmp_path)
     assert "the probe was told to crash" in job.log.with_name(f"{job.id}_1_log.out").read_text()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the stand-in GPUs must be unusable")
+def test_a_job_that_cannot_use_its_gpu_fails(submit, options, monkeypatch):
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
+    (job,) = jobs_in(submit("--num-gpus", 1, *options, "MODEL.DEVICE", "auto"))
+    job.ends("FAILED")
+    assert "this job is to run on GPUs" in job.log.read_text()
+
+
+def test_tasks_with_a_gpu_each_see_all_of_the_jobs(submit, tmp_path):
+    script = submit("--dry-run", "--num-gpus", 2, "--sbatch", "gpus-per-task=1", "OUTPUT_DIR", tmp_path)
+    header, seen = script.partition("\nsrun ")[0], tmp_path / "seen"
+    (tmp_path / "job.sh").write_text(f"{header}\nsrun printenv CUDA_VISIBLE_DEVICES\n")
+    slurm("sbatch", "--wait", "--output", seen, tmp_path / "job.sh")
+    assert seen.read_text().split() == ["0,1", "0,1"]
 
 
 def test_seeds_run_as_one_array_and_end_in_one_row(submit, options, tmp_path, monkeypatch, capsys):
@@ -157,6 +174,7 @@ def paper_datasets(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("paper_datasets")
 def test_the_papers_schedules_are_accepted_with_four_gpus(name, updates, submit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
     small = [
         x for pair in zip(TINY[::2], TINY[1::2], strict=True) if pair[0].startswith("MODEL.") for x in pair
     ]

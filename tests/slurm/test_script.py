@@ -58,6 +58,35 @@ def test_gpus_are_asked_for_once(arguments, expected, submit):
     assert directives(submit("--dry-run", *arguments)).get("gpus-per-node") == expected
 
 
+@pytest.mark.parametrize(
+    "option", ["gres=gpu:4", "gres=gpu:a100:2,tmp:1G,gpu:v100:2", "gpus-per-node=a100:8", "gpus=8"]
+)
+def test_enough_gpus_are_accepted(option, submit):
+    assert f"--{option}" in submit(
+        "--dry-run", "--num-machines", 2, "--sbatch", option, "SOLVER.IMS_PER_BATCH", 8
+    )
+
+
+@pytest.mark.parametrize(("each", "all_four"), [("1", "4"), ("a100:2", "a100:8")])
+def test_gpus_for_each_task_are_asked_for_by_the_node(each, all_four, submit):
+    found = directives(submit("--dry-run", "--sbatch", f"gpus-per-task={each}"))
+    assert found["gpus-per-node"] == all_four and "gpus-per-task" not in found
+    bound = directives(submit("--dry-run", "--sbatch", f"gpus-per-task={each}", "--sbatch", "gpu-bind=none"))
+    assert bound["gpus-per-task"] == each and "gpus-per-node" not in bound
+
+
+def test_a_cpu_build_is_not_sent_to_gpus(submit, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: False)
+    with pytest.raises(SystemExit, match="is a CPU build"):
+        submit()
+
+
+def test_an_option_may_be_for_only_some_values_of_a_varied_key(submit, tmp_path):
+    flags = ("--dry-run", "--vary", "WSOD.PLUGINS", "[]", "CPE", "--", "WSOD.CPE.T", 2)
+    assert len(folders(submit(*flags, config="methods/oicr.yaml"), tmp_path)) == 2
+
+
 def test_setup_runs_before_the_tasks(submit, tmp_path):
     (tmp_path / "site.yaml").write_text("setup: |\n  module load cuda\n  export A=$B\n")
     script = submit("--dry-run", "--cluster", "site.yaml")
@@ -81,6 +110,12 @@ def test_each_combination_has_a_folder(submit, tmp_path):
     ("arguments", "message"),
     [
         (["--num-gpus", 3], "3 processes cannot share"),
+        (["--sbatch", "gres=gpu:1"], "gives 1 GPU.* to 4 tasks"),
+        (["--sbatch", "gres=tmp:10G,gpu:a100"], "gives 1 GPU"),
+        (["--sbatch", "gpus-per-node=a100:2"], "gives 2 GPU"),
+        (["--num-gpus", 2, "--num-machines", 2, "--sbatch", "gpus=2"], "gives 2 GPU.* to 4 tasks"),
+        (["--sbatch", "ntasks-per-gpu=2"], "follows from --num-gpus"),
+        (["MODEL.DEVICE", "cuda:1"], "4 processes on one GPU"),
         (["--seeds", 0, 0], "2 runs would share .*seed0"),
         (["--seeds", 0, "SOLVER.MAX_ITER", 5], "Put -- before"),
         (["--seeds", 0, "--", "SEED", 5], "SEED is varied"),
