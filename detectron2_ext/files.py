@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 
-def cache_dir(name: str) -> Path:
-    """A folder for things that can be made again: under $CPE_CACHE, or else ~/.cache/cpe-wsod."""
+def cache_root() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cpe-wsod"
-    folder = Path(os.environ.get("CPE_CACHE") or default) / name
+    return Path(os.environ.get("CPE_CACHE") or default)
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for things that can be made again. caches.py lists each, for `cpe cache`."""
+    folder = cache_root() / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

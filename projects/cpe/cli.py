@@ -17,6 +17,7 @@ COMMANDS = {
     "submit": "send training to a SLURM cluster",
     "proposals": "make or import box proposals",
     "score": "score saved detections",
+    "cache": "show the caches, or clear them",
 }
 
 
