@@ -56,7 +56,8 @@ def check_length(solver: CfgNode, images: int, resumed: Path | None, max_iter_al
             idle = [key for key in compared if solver[key] > before[key]]
     if idle:
         raise InputError(
-            f"SOLVER.{idle[0]} {solver[idle[0]]:.10g} would have no effect, since {_explain(solver, images)}. "
+            f"SOLVER.{idle[0]} {solver[idle[0]]:.10g} would have no effect, "
+            f"since {_explain(solver, images)}. "
             "For a run of N iterations, set both SOLVER.MIN_ITER and SOLVER.MAX_ITER to N"
         )
     if solver.EPOCHS and length < _wanted(solver, images):
