@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .assignment import Seeds
-from .averages import box_means
 from .geometry import iou, to_deltas, widened
+from .integral_image import box_means
 from .losses import regression_loss
 from .parts import Sizes
 from .refinement import small_linear

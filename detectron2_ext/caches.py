@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .files import cache_root
+from .utils.files import cache_root
 
 PARTIAL = r"\.[0-9a-f]{32}\.partial"  # left by a killed atomic_write
 

@@ -18,11 +18,11 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from .dotted import dotted
-from .errors import InputError, some
 from .evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, GALLERIES, SCORES, SUBMISSION
 from .evaluation.thresholds import FILE as THRESHOLDS
-from .files import write_text
+from .utils.dotted import dotted
+from .utils.errors import InputError, join_truncated
+from .utils.files import write_text
 
 logger = logging.getLogger(__name__)
 
@@ -184,7 +184,7 @@ def our_files(folder: Path) -> list[Path]:
 def _refuse(paths: Iterable[Path]) -> None:
     if paths := list(dict.fromkeys(paths)):
         raise InputError(
-            f"{some(paths)}: in the way, and not recognised as written by a cpe-wsod run. "
+            f"{join_truncated(paths)}: in the way, and not recognised as written by a cpe-wsod run. "
             "Choose another output folder, or move what is named here"
         )
 

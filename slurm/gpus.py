@@ -2,7 +2,7 @@
 
 import re
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 OTHER_WAYS = ("gpus", "gpus-per-task", "gpus-per-socket")
 

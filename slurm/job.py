@@ -6,7 +6,7 @@ from pathlib import Path
 
 import submitit
 
-from detectron2_ext.errors import plain_errors
+from detectron2_ext.utils.errors import plain_errors
 
 from .interruption import Interruption
 

@@ -8,7 +8,7 @@ from typing import Any
 import submitit
 import yaml
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 from .arguments import SHORTCUTS
 from .gpus import with_gpus

@@ -14,8 +14,8 @@ from detectron2_ext.engine import run_folder, splits
 from detectron2_ext.engine.gpus import ON_CPU, check_device
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.trainer import check_processes
-from detectron2_ext.errors import InputError
-from detectron2_ext.files import write_text
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import write_text
 
 from . import sbatch, scheduler
 from .job import Job

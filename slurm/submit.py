@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from cpe_slurm.arguments import add_arguments, submit
-from detectron2_ext.errors import plain_errors
+from detectron2_ext.utils.errors import plain_errors
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from detectron2_ext.config import load_config
 from detectron2_ext.config.defaults import KEYS
 from detectron2_ext.config.files import has_only_own_code
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 
 def _label(key: str, value: str) -> str:

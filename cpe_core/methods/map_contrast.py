@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..averages import box_means, box_sums
 from ..box_scorer import BoxScorer, scorer_losses
 from ..class_maps import ClassMaps
 from ..geometry import apply_deltas, clipped, strips, widened
+from ..integral_image import box_means, box_sums
 from ..parts import Bag, Head, Miner, Output, Sizes, register
 
 

@@ -12,9 +12,9 @@ import yaml
 from detectron2.config import CfgNode
 from detectron2.config import get_cfg as detectron2_cfg
 
-from ..dotted import dotted
-from ..errors import InputError, some
 from ..runs import CONFIG
+from ..utils.dotted import dotted
+from ..utils.errors import InputError, join_truncated
 from .defaults import KEYS, get_cfg
 from .migrations import migrate
 from .plugins import import_plugin, is_remembered, remember_plugin
@@ -48,7 +48,7 @@ def _find(name: str, beside: Path, packaged: Path | None) -> Path:
         if (path := folder / Path(name).expanduser()).is_file():
             return path
     known = sorted(str(p.relative_to(packaged)) for p in packaged.rglob("*.yaml")) if packaged else []
-    raise InputError(f"{beside / name}: no such config file. The packaged ones: {some(known, 50)}")
+    raise InputError(f"{beside / name}: no such config file. The packaged ones: {join_truncated(known, 50)}")
 
 
 def _read(

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import InputError
-from ..files import cache_dir
+from ..utils.errors import InputError
+from ..utils.files import cache_dir
 
 _imported: set[bytes] = set()
 

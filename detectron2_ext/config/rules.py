@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from ..data.limits import MAX_PROPOSALS
-from ..errors import InputError
+from ..utils.errors import InputError
 
 CHOICES = {
     "INPUT.RANDOM_FLIP": ("horizontal", "none"),

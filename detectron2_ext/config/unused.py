@@ -12,7 +12,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from cpe_core.parts import PARTS
 
-from ..dotted import dotted
+from ..utils.dotted import dotted
 from .defaults import KEYS
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import InputError
+from ..utils.errors import InputError
 
 
 def _parse(text: str) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.layout import unread_kind
 from detectron2_ext.data.limits import MAX_CLASSES
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 RARE = 10  # images
 NO_TAG = {"none", "null", "nan", "na", "n/a", "#n/a", "-", "background", "negative", "empty"}
@@ -53,14 +53,16 @@ def check_left_out(dataset: Dataset) -> list[str]:
     emptied = {name.partition("/")[0] for name in dataset.left_out if "/" in name}
     if lost := sorted(emptied - kept - set(dataset.classes)):
         what = "class folders" if kept & set(dataset.classes) else "folders"
-        warnings.append(f"Whole {what} are lost, since none of their files is read: {some(lost, 20)}.")
+        warnings.append(
+            f"Whole {what} are lost, since none of their files is read: {join_truncated(lost, 20)}."
+        )
     return warnings
 
 
 def describe_left_out(names: Sequence[str]) -> str:
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(map(unread_kind, names)).items())
     return (
-        f"Files of kinds that are not read are left out ({kinds}): {some(names, 10)}. "
+        f"Files of kinds that are not read are left out ({kinds}): {join_truncated(names, 10)}. "
         "Save them, or a video's frames, as JPEG or PNG."
     )
 
@@ -71,7 +73,7 @@ def check_proposals(records: Sequence[Record], proposals: Sequence[np.ndarray]) 
     if not empty:
         return []
     return [
-        f"No proposals for {len(empty)} of {len(records)} images: {some(empty)}. "
+        f"No proposals for {len(empty)} of {len(records)} images: {join_truncated(empty)}. "
         "They teach nothing in training, and their objects are misses at test time."
     ]
 
@@ -79,15 +81,15 @@ def check_proposals(records: Sequence[Record], proposals: Sequence[np.ndarray]) 
 def _class_warnings(dataset: Dataset) -> Iterator[str]:
     images = images_by_class(dataset)
     if absent := [name for name, own in images.items() if not own]:
-        yield f"No image is tagged {some(absent, 20)}. The detector cannot learn to find such a class."
+        yield f"No image is tagged {join_truncated(absent, 20)}. The detector cannot learn to find such a class."
     if rare := [f"{name} ({len(own)})" for name, own in images.items() if 0 < len(own) < RARE]:
         yield (
-            f"Fewer than {RARE} images are tagged {some(rare, 20)}. "
+            f"Fewer than {RARE} images are tagged {join_truncated(rare, 20)}. "
             "So few rarely tell an object from its surroundings: expect poor boxes."
         )
     if everywhere := [name for name, own in images.items() if len(own) == len(dataset.records)]:
         yield (
-            f"Every image is tagged {some(everywhere, 20)}. Objects are found by contrast with images "
+            f"Every image is tagged {join_truncated(everywhere, 20)}. Objects are found by contrast with images "
             "that lack them, so any region would do: add images without that tag."
         )
     groups = defaultdict(list)
@@ -96,7 +98,7 @@ def _class_warnings(dataset: Dataset) -> Iterator[str]:
             groups[tuple(own)].append(name)
     if together := [" + ".join(names) for names in groups.values() if len(names) > 1]:
         yield (
-            f"Classes that are always together: {some(together, 10, '; ')}. The tags cannot tell which "
+            f"Classes that are always together: {join_truncated(together, 10, '; ')}. The tags cannot tell which "
             "object is which, so their boxes may coincide or be swapped: add images with only one of them."
         )
 
@@ -105,12 +107,12 @@ def _name_warnings(classes: Sequence[str]) -> Iterator[str]:
     known = set(classes)
     if joined := [name for name in classes if " " in name and known.issuperset(name.split())]:
         yield (
-            f"Read as one class each: {some(map(repr, joined))}. "
+            f"Read as one class each: {join_truncated(map(repr, joined))}. "
             "If they are lists, separate the tags by | or ; since a space is part of a name."
         )
     blank = ["0"] if known == {"0", "1"} else [name for name in classes if name.lower() in NO_TAG]
     if blank:
-        yield f"Read as a class to detect: {some(map(repr, blank))}. To say 'nothing here', give no tag."
+        yield f"Read as a class to detect: {join_truncated(map(repr, blank))}. To say 'nothing here', give no tag."
 
 
 def _copy_warnings(records: Sequence[Record]) -> Iterator[str]:
@@ -122,6 +124,6 @@ def _copy_warnings(records: Sequence[Record]) -> Iterator[str]:
     ]
     if copies:
         yield (
-            f"The same picture has different tags: {some(copies, 5, '; ')}. Each copy teaches that "
+            f"The same picture has different tags: {join_truncated(copies, 5, '; ')}. Each copy teaches that "
             "the other's class is absent: list the picture once, with all its tags."
         )

@@ -7,7 +7,7 @@ from typing import Any
 from detectron2_ext.data.entries import Box, Entry, Label, Listing, checked_box, stated_size
 from detectron2_ext.data.layout import find_image_folder
 from detectron2_ext.data.parsing import class_name, flag, id_key, naming, read_json
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 
 def read_coco(file: Path, folder: Path | None, boxes: bool) -> Listing:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Record, Truth
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 type Box = tuple[float, float, float, float]
 
@@ -68,7 +68,7 @@ def assemble(name: str, source: str, listing: Listing) -> Dataset:
     if not entries:
         raise InputError(f"{source}: no images")
     if repeated := [key for key, count in Counter(str(entry.id) for entry in entries).items() if count > 1]:
-        raise InputError(f"{source}: images are listed more than once: {some(repeated)}")
+        raise InputError(f"{source}: images are listed more than once: {join_truncated(repeated)}")
     classes = sorted({*listing.classes, *(label.name for entry in entries for label in entry.labels or ())})
     index = {name: i for i, name in enumerate(classes)}
     ids = listing.category_ids or {name: i + 1 for name, i in index.items()}
@@ -76,7 +76,7 @@ def assemble(name: str, source: str, listing: Listing) -> Dataset:
     boxed = any(label.box for entry in entries for label in entry.labels or ())
     if boxed and (bare := [e.name for e in entries if not all(label.box for label in e.labels or ())]):
         raise InputError(
-            f"{source}: some objects have boxes, but those in {some(bare)} do not. "
+            f"{source}: some objects have boxes, but those in {join_truncated(bare)} do not. "
             "Training needs none; scoring needs them all"
         )
     return Dataset(

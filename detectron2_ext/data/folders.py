@@ -9,7 +9,7 @@ from detectron2_ext.data.entries import Entry, Label, Listing
 from detectron2_ext.data.layout import files_under, image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.parsing import class_name, naming
 from detectron2_ext.data.voc import read_xml
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 # Folders with only such names hold splits or parts of a dataset, not classes.
 NOT_CLASSES = re.compile(r"(train|val|valid|validation|trainval|test|(jpeg)?images)\d*", re.IGNORECASE)
@@ -68,7 +68,7 @@ def _label_from_xml(folder: Path, entries: list[Entry], xmls: dict[str, str], bo
         annotation = read_xml(folder / xml, boxes)
         named = [entry for entry in claims if os.path.basename(entry.name) == annotation.file_name]
         if len(claims) > 1 and len(named) != 1:
-            images = some(entry.name for entry in claims)
+            images = join_truncated(entry.name for entry in claims)
             raise InputError(f"{folder / xml}: it could describe any of {images}. Name one in <filename>")
         entry = (named or claims)[0]
         entry.labels, entry.size = annotation.labels, annotation.size

@@ -19,9 +19,9 @@ from detectron2_ext.data.bit_depth import is_deep, read_samples, to_8_bits
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PIXELS
 from detectron2_ext.data.parsing import file_digest
-from detectron2_ext.errors import InputError, some
-from detectron2_ext.files import atomic_write, cache_dir
-from detectron2_ext.progress import parallel
+from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import atomic_write, cache_dir
+from detectron2_ext.utils.progress import parallel
 
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
@@ -101,7 +101,7 @@ def inspect_images(records: Sequence[Record], stretch: bool = True) -> list[Reco
     """
     inspected, errors = usable_images(records, stretch)
     if errors:
-        listed = some(errors, 10, "\n  ")
+        listed = join_truncated(errors, 10, "\n  ")
         raise InputError(f"{len(errors)} of {len(records)} images cannot be used:\n  {listed}")
     return inspected
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 # Pictures and videos that are not read. A folder's are named to the user.
@@ -92,7 +92,9 @@ def find_image_folder(file: Path, names: Sequence[str]) -> Path:
         return best
     others = sorted(folder for folder in file.parent.iterdir() if os.path.isdir(folder) and held(folder))
     if len(others) > 1:
-        raise InputError(f"{file}: its images could be in {some(others)}. Name the folder: {file}::FOLDER")
+        raise InputError(
+            f"{file}: its images could be in {join_truncated(others)}. Name the folder: {file}::FOLDER"
+        )
     if others:
         return others[0]
     return file.parent.parent / own[0] if file.parent.name == "annotations" else file.parent

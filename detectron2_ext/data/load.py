@@ -11,7 +11,7 @@ from detectron2_ext.data.layout import is_image, stem
 from detectron2_ext.data.registered import read_registered
 from detectron2_ext.data.table import read_table
 from detectron2_ext.data.voc import is_voc_root, read_split, split_ids
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 BUILT_IN = {
     **{

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from ..progress import ahead
+from ..utils.progress import prefetch
 from .dataset import Record
 from .mapper import Mapper
 
@@ -47,4 +47,4 @@ def load(mapper: Mapper, jobs: Iterable[tuple[Item, int]]) -> Iterator[dict[str,
         with torch.cuda.device(mapper.device):  # a new thread would start on GPU 0
             return pin_memory(sample)
 
-    return ahead(make, jobs, mapper.threads) if mapper.threads else map(make, jobs)
+    return prefetch(make, jobs, mapper.threads) if mapper.threads else map(make, jobs)

@@ -6,7 +6,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, load_file, save
 from torch import Tensor
 
-from ..files import atomic_write, cache_dir, digest_of
+from ..utils.files import atomic_write, cache_dir, digest_of
 from .dataset import Record
 from .views import View
 

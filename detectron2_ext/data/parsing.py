@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 FLAGS: dict[str | float, bool] = {
     **dict.fromkeys((1, "1", "true", "yes", "y", "x"), True),

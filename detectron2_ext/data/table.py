@@ -11,7 +11,7 @@ from typing import NamedTuple
 from detectron2_ext.data.entries import Entry, Label, Listing
 from detectron2_ext.data.layout import find_image_folder, image_ids, images_by_stem, is_image
 from detectron2_ext.data.parsing import as_flag, class_name, flag, naming, read_text
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 # Headings in lower case without spaces or punctuation. Of several in one file, the first here counts.
 IMAGE_HEADINGS = (
@@ -162,7 +162,7 @@ def _column_tags(
         names = {c: class_name(header.cells[c]) for c in columns if filled[c] != {None}}
     if not names:
         raise InputError(
-            f"{file}: none of the columns {some(header.cells)} is called 'tags' or holds 0 and 1 for a class"
+            f"{file}: none of the columns {join_truncated(header.cells)} is called 'tags' or holds 0 and 1 for a class"
         )
     tags = []
     for row in rows:
@@ -188,7 +188,7 @@ def _file_names(file: Path, folder: Path, rows: list[Row], cells: list[str]) -> 
         name = os.path.relpath(cell, folder) if os.path.isabs(cell) else os.path.normpath(cell)
         found = [name] if is_image(name) or os.path.isfile(folder / name) else by_stem.get(name, [])
         if len(found) != 1:
-            cause = f"could be any of {some(found)}" if found else f"is not an image in {folder}"
+            cause = f"could be any of {join_truncated(found)}" if found else f"is not an image in {folder}"
             raise InputError(f"{file}, line {row.line}: {cell!r} {cause}")
         names.append(found[0])
     return names

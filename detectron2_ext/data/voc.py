@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 from detectron2_ext.data.entries import Box, Entry, Label, Listing, checked_box, stated_size
 from detectron2_ext.data.layout import files_under, images_by_stem, stem
 from detectron2_ext.data.parsing import class_name, flag, naming, read_text
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 VOC_CLASSES = frozenset(
     {
@@ -89,7 +89,9 @@ def read_split(file: Path, root: Path, boxes: bool) -> Listing:
     # VOC12's test download has XML for the images that also serve its other tasks, and for no others.
     annotated = len(missing) < len(lines) and not (missing and by_area and file.stem == "test")
     if annotated and missing:
-        raise InputError(f"{file}: {root / 'Annotations'} has no XML file for {some(map(repr, missing))}")
+        raise InputError(
+            f"{file}: {root / 'Annotations'} has no XML file for {join_truncated(map(repr, missing))}"
+        )
 
     entries = []
     for line in lines:

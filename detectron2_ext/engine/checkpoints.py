@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode
 
-from ..errors import InputError, some
-from ..files import atomic_write
 from ..modeling import WeakDetector
 from ..modeling.backbone import load_exactly
 from ..modeling.pretrained import read_tensors
 from ..runs import FINAL, numbered
 from ..runs import checkpoints as in_folder
+from ..utils.errors import InputError, join_truncated
+from ..utils.files import atomic_write
 
 __all__ = ["FINAL", "check_room", "in_folder", "load", "numbered", "save"]
 
@@ -24,7 +24,7 @@ def save(path: Path, model: WeakDetector, **state: Any) -> None:
     weights = model.state_dict()
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise FloatingPointError(
-            f"{path} was not written, since these weights are not finite: {some(broken)}"
+            f"{path} was not written, since these weights are not finite: {join_truncated(broken)}"
         )
     try:
         with atomic_write(path) as file:
@@ -40,14 +40,16 @@ def load(path: str | Path, model: WeakDetector) -> dict[str, Any]:
     if "format" not in content:
         missing = [name for name in model.state_dict() if name not in content.get("model", content)]
         raise InputError(
-            f"{path} is not a trained detector's checkpoint: it lacks {some(missing)}. "
+            f"{path} is not a trained detector's checkpoint: it lacks {join_truncated(missing)}. "
             "ImageNet weights go in MODEL.BACKBONE.WEIGHTS"
         )
     if content["format"] != FORMAT:
         raise InputError(f"{path}: checkpoint format {content['format']} needs a newer cpe-wsod")
     load_exactly(model, content.pop("model"), str(path))
     if tuple(content["classes"]) != model.classes:
-        raise InputError(f"{path} was trained on {some(content['classes'])}, not on {some(model.classes)}")
+        raise InputError(
+            f"{path} was trained on {join_truncated(content['classes'])}, not on {join_truncated(model.classes)}"
+        )
     return content
 
 

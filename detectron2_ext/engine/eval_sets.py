@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from ..data.checks import check_left_out
 from ..data.dataset import Dataset
 from ..data.load import BUILT_IN, load_dataset
-from ..errors import InputError, some
+from ..utils.errors import InputError, join_truncated
 from . import splits
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ def _check_classes(cfg: CfgNode, dataset: Dataset, strict: bool) -> None:
     if (strict or dataset.truth) and not set(cfg.DATASETS.CLASSES) & set(classes):
         raise InputError(
             f"{dataset.name} has none of the model's classes, so it cannot be scored: "
-            f"it has {some(classes) or 'no tags'}, and the model has {some(cfg.DATASETS.CLASSES)}"
+            f"it has {join_truncated(classes) or 'no tags'}, and the model has {join_truncated(cfg.DATASETS.CLASSES)}"
         )
 
 
@@ -91,7 +91,7 @@ def hold_out(cfg: CfgNode, dataset: Dataset, about: About, trained: Collection[s
         about.warn(
             dataset,
             f"{len(about.excluded)} of its {len(dataset.records)} images are also training images, "
-            f"and are left out of its scores: {some(about.excluded)}.",
+            f"and are left out of its scores: {join_truncated(about.excluded)}.",
         )
     truth = dataset.truth and tuple(dataset.truth[i] for i in rows)
     dataset = replace(dataset, records=tuple(dataset.records[i] for i in rows), truth=truth)
@@ -112,7 +112,7 @@ def describe(
         about.warn(
             dataset,
             f"{len(shared)} of its {len(dataset.records)} images are training images, "
-            f"so its scores mix seen and unseen ones: {some(shared)}.",
+            f"so its scores mix seen and unseen ones: {join_truncated(shared)}.",
         )
     whole = next((each for each in train if each.source == dataset.source), dataset)
     if about.trained_on and any(record.tags for record in whole.records):

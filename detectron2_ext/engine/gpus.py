@@ -6,8 +6,8 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
-from ..errors import InputError
 from ..modeling.hardware import gpu_problem
+from ..utils.errors import InputError
 
 SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 ON_CPU = "To run on the CPU, set MODEL.DEVICE cpu"

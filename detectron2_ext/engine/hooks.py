@@ -11,9 +11,9 @@ from detectron2.utils import comm
 
 from .. import runs
 from ..data.images import read_image
-from ..drawing import draw_boxes
-from ..errors import some
-from ..progress import track
+from ..utils.drawing import draw_boxes
+from ..utils.errors import join_truncated
+from ..utils.progress import track
 from . import checkpoints
 
 
@@ -65,7 +65,7 @@ class ReadLosses(HookBase):
         if broken:
             kept = runs.checkpoints(Path(self.trainer.cfg.OUTPUT_DIR))
             raise FloatingPointError(
-                f"the loss is not finite in update {update}: {some(broken, 8, '; ')}. "
+                f"the loss is not finite in update {update}: {join_truncated(broken, 8, '; ')}. "
                 + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
                 + "A lower SOLVER.BASE_LR may help"
             )

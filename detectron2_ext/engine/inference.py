@@ -13,7 +13,7 @@ from ..data.loader import load
 from ..data.mapper import Mapper
 from ..evaluation.detections import Detections, Results
 from ..modeling import WeakDetector
-from ..progress import track
+from ..utils.progress import track
 from .splits import Split
 
 

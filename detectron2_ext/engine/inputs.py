@@ -9,9 +9,9 @@ from detectron2.config import CfgNode
 
 from .. import runs
 from ..data.dataset import Dataset
-from ..errors import InputError
 from ..modeling import WeakDetector, build_model
 from ..modeling.pretrained import fetch_weights
+from ..utils.errors import InputError
 from . import checkpoints, eval_sets, run_folder, schedule, splits, teacher
 
 LATEST = f"{runs.EVAL}_latest"  # for TEST.EVAL_PERIOD

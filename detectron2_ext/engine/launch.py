@@ -17,7 +17,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..config import load_config
-from ..errors import InputError, plain_errors
+from ..utils.errors import InputError, plain_errors
 from . import gpus
 from .run import Mode, run
 

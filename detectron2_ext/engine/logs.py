@@ -14,7 +14,7 @@ from detectron2.utils.file_io import PathManager
 from detectron2.utils.logger import setup_logger
 
 from .. import runs
-from ..files import without_home
+from ..utils.files import without_home
 from .hooks import DrawPseudoBoxes, ProgressBar
 
 LOGGERS = ("detectron2", "detectron2_ext")

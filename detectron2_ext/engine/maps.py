@@ -16,11 +16,11 @@ from ..data.loader import Item
 from ..data.map_cache import MapCache
 from ..data.mapper import Mapper
 from ..data.views import View
-from ..errors import InputError
-from ..files import cache_dir
 from ..modeling import WeakDetector
-from ..progress import ahead, track
 from ..proposals.source import search_bytes
+from ..utils.errors import InputError
+from ..utils.files import cache_dir
+from ..utils.progress import prefetch, track
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ def cache_maps(cfg: CfgNode, model: WeakDetector, train: Sequence[Item], test: S
     jobs = _missing(maps, [(item[0], view) for _, item, view in wanted])
     _announce("feature maps", maps.folder, _map_bytes(model, (view for _, view in jobs)))
     for job, image in zip(
-        jobs, track(ahead(lambda job: pixels(*job), jobs, 2), "Features", len(jobs)), strict=True
+        jobs, track(prefetch(lambda job: pixels(*job), jobs, 2), "Features", len(jobs)), strict=True
     ):
         maps.write(model.feature_map(image).permute(1, 2, 0), *job)
     comm.synchronize()

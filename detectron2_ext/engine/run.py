@@ -12,14 +12,14 @@ from detectron2.utils import comm
 
 from .. import runs
 from ..data.loader import Item
-from ..errors import InputError
+from ..utils.errors import InputError
 from . import checkpoints, run_folder, schedule, splits, teacher
 from .eval_sets import About, folder_names
+from .evaluate import Scores, test
 from .hooks import ReadLosses
 from .inputs import LATEST, Checked, Mode, check_inputs, check_output, eval_folder
 from .logs import log_file, log_hooks, start_logging
 from .maps import cache_maps, check_disk
-from .testing import Scores, test
 from .trainer import Trainer, check_processes, prepare_head
 
 __all__ = ["Mode", "check_inputs", "run"]

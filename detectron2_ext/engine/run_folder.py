@@ -9,9 +9,9 @@ from .. import runs
 from ..config import dump_config
 from ..config.files import differences
 from ..data.load import find_dataset
-from ..errors import InputError, some
-from ..files import atomic_write, without_home, write_text
 from ..runs import CONFIG
+from ..utils.errors import InputError, join_truncated
+from ..utils.files import atomic_write, without_home, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,9 @@ def check(cfg: CfgNode, resume: bool, overwrite: bool) -> Path:
     if runs.holds_run(staged) and not _changes(cfg, staged):
         return staged
     if changes := _changes(cfg, folder):
-        raise InputError(f"{folder} was started with other settings: {some(changes, 5, '; ')}. {START_AGAIN}")
+        raise InputError(
+            f"{folder} was started with other settings: {join_truncated(changes, 5, '; ')}. {START_AGAIN}"
+        )
     return folder
 
 

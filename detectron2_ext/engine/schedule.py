@@ -7,7 +7,7 @@ from pathlib import Path
 from detectron2.config import CfgNode
 
 from .. import runs
-from ..errors import InputError
+from ..utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 

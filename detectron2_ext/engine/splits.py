@@ -14,8 +14,8 @@ from ..data.dataset import Dataset
 from ..data.images import inspect_images
 from ..data.load import load_dataset
 from ..data.loader import Item
-from ..errors import InputError, some
 from ..proposals.source import get_proposals, search_missing
+from ..utils.errors import InputError, join_truncated
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,9 @@ def training_warnings(dataset: Dataset) -> list[str]:
     """Raises for a dataset that cannot train."""
     warnings = check_tags(dataset)
     if unknown := [record.name for record in dataset.records if record.tags is None]:
-        warnings.append(f"{len(unknown)} images have no annotation and are left out: {some(unknown)}.")
+        warnings.append(
+            f"{len(unknown)} images have no annotation and are left out: {join_truncated(unknown)}."
+        )
     return warnings
 
 
@@ -100,7 +102,9 @@ def training_items(splits: Sequence[Split], classes: Sequence[str]) -> list[Item
         if record.tags is not None and len(boxes[row])
     ]
     if not items:
-        raise InputError(f"no image of {some(split.dataset.name for split in splits)} has proposals")
+        raise InputError(
+            f"no image of {join_truncated(split.dataset.name for split in splits)} has proposals"
+        )
     return sorted(items, key=lambda item: (item[0].digest, item[0].tags))
 
 

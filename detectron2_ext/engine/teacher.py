@@ -17,12 +17,12 @@ from cpe_core.parts import PARTS
 from ..data.dataset import Dataset
 from ..data.load import find_dataset, load_dataset
 from ..data.parsing import naming, read_json
-from ..errors import InputError, some
 from ..evaluation.evaluate import ABOUT, DETECTIONS
 from ..evaluation.pseudo_boxes import pseudo_boxes
 from ..evaluation.results_file import load_results
-from ..files import without_home
 from ..runs import CONFIG, EVAL
+from ..utils.errors import InputError, join_truncated
+from ..utils.files import without_home
 
 logger = logging.getLogger(__name__)
 
@@ -72,10 +72,10 @@ def read_pseudo_boxes(cfg: CfgNode, train: Sequence[tuple[Dataset, str]]) -> dic
             if len(taught) < len(record.tags):
                 missed.append(record.name)
         if untaught:
-            lacking = some(dataset.classes[tag] for tag in sorted(untaught))
+            lacking = join_truncated(dataset.classes[tag] for tag in sorted(untaught))
             raise InputError(f"{path}: the teacher has no box for {lacking} in any image with that tag")
         if missed:
-            logger.warning(f"{path}: the teacher has no box for a tag of {some(missed)}")
+            logger.warning(f"{path}: the teacher has no box for a tag of {join_truncated(missed)}")
     return chosen
 
 

@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ..data.loader import Item, draws, load
 from ..data.mapper import Mapper
-from ..errors import InputError
 from ..modeling import WeakDetector
-from ..progress import track
+from ..utils.errors import InputError
+from ..utils.progress import track
 from .solver import build_optimizer, learning_rate
 
 

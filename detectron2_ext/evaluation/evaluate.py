@@ -9,7 +9,7 @@ from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.results_file import save_results
 from detectron2_ext.evaluation.score import score
 from detectron2_ext.evaluation.submission import wants_submission, write_submission
-from detectron2_ext.files import write_text
+from detectron2_ext.utils.files import write_text
 
 DETECTIONS = "detections.json"
 SCORES = "scores.json"

@@ -15,7 +15,7 @@ from threading import Lock
 
 from filelock import FileLock, Timeout
 
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 WORK = ".cpe-export"
 # A file manager leaves these in a folder that the user only looked at.
@@ -69,7 +69,7 @@ class ExportFolder:
         self.discard()
         _refuse_other_files(self.output)
         if self._unfinished.exists():
-            others = some(path for path in self._unfinished.rglob("*") if not path.is_dir())
+            others = join_truncated(path for path in self._unfinished.rglob("*") if not path.is_dir())
             raise InputError(f"cpe export did not write {others}. Move them away, or choose another folder")
 
     def publish(self) -> None:
@@ -80,7 +80,7 @@ class ExportFolder:
         entries = sorted(self._finished.iterdir(), key=Path.is_file)  # images before the files that list them
         if clashes := [entry.name for entry in entries if os.path.lexists(self.output / entry.name)]:
             raise InputError(
-                f"{self.output} now holds {some(clashes)}, which the finished export would replace. "
+                f"{self.output} now holds {join_truncated(clashes)}, which the finished export would replace. "
                 "Move them away, and run the command again"
             )
         for entry in entries:
@@ -135,5 +135,5 @@ def _refuse_other_files(output: Path) -> None:
         raise InputError(f"{output} is a file, not an empty folder. Choose another")
     if others := sorted(set(os.listdir(output)) - {WORK, *FILE_MANAGER_FILES}):
         raise InputError(
-            f"{output} is not an empty folder ({some(others)}), and may hold corrected boxes. Choose another"
+            f"{output} is not an empty folder ({join_truncated(others)}), and may hold corrected boxes. Choose another"
         )

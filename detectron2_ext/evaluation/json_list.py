@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 BLOCK = 2**20  # characters read at a time
 MAX_ITEM = 2**25  # characters; bounds the search for the end of an item in a damaged file

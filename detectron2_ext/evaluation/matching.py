@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Truth
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
 from detectron2_ext.evaluation.overlap import iou
+from detectron2_ext.utils.errors import InputError
 
 HIT_IOU = 0.5  # A true positive overlaps by more than this.
 

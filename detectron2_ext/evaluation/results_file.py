@@ -19,12 +19,12 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.layout import stem
 from detectron2_ext.data.parsing import class_name, id_key, naming, read_json
-from detectron2_ext.errors import some
 from detectron2_ext.evaluation.class_ids import REMEDY, check_class_ids
 from detectron2_ext.evaluation.detections import Detections, Results
 from detectron2_ext.evaluation.json_list import read_list
 from detectron2_ext.evaluation.overlap import to_xywh
-from detectron2_ext.files import atomic_write, write_text
+from detectron2_ext.utils.errors import join_truncated
+from detectron2_ext.utils.files import atomic_write, write_text
 
 BATCH = 500  # rows held as Python objects at a time
 
@@ -194,7 +194,7 @@ def _image_finder(dataset: Dataset) -> Callable[[Any, Any], int]:
         if len(found) == 1 and _bare(file_name) == _bare(records[found[0]].name):
             return found[0]
         image = f"image_id {image_id!r}" + (f" ({file_name})" if file_name else "")
-        known = some((f"{record.id!r} ({record.name})" for record in records), 2)
+        known = join_truncated((f"{record.id!r} ({record.name})" for record in records), 2)
         raise ValueError(f"{image} is not in {dataset.name}, whose images are {known}")
 
     return find
@@ -218,7 +218,7 @@ def _class_finder(dataset: Dataset, classes: dict[str, int]) -> Callable[[Any, A
     def find(category_id: Any, category_name: Any) -> int:
         key = id_key(category_id)
         if category_name is None and key not in names:
-            known = some(f"{key} ({name})" for key, name in names.items())
+            known = join_truncated(f"{key} ({name})" for key, name in names.items())
             start = 0 if key == "0" else 1 if "0" in names and key == str(len(names)) else None
             cause = "be numbered in another way" if start is None else f"count from {start}"
             raise ValueError(

@@ -14,7 +14,7 @@ from detectron2_ext.data.parsing import naming, read_json
 from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
 from detectron2_ext.evaluation.matching import class_map
 from detectron2_ext.evaluation.overlap import area, intersection
-from detectron2_ext.files import write_text
+from detectron2_ext.utils.files import write_text
 
 FILE = "thresholds.json"
 PRIOR_IMAGES = 10  # with this many tagged images, a class's own threshold weighs as much as the shared one

@@ -20,7 +20,7 @@ from detectron2_ext.evaluation.file_names import output_stems
 from detectron2_ext.evaluation.holdout import hold_out
 from detectron2_ext.evaluation.overlap import to_xywh
 from detectron2_ext.evaluation.results_file import category_ids
-from detectron2_ext.progress import parallel
+from detectron2_ext.utils.progress import parallel
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from torch import nn
 from cpe_core.options import create
 from cpe_core.parts import PARTS, Head, Miner, ScorePlugin, Sizes
 
-from ..errors import InputError
+from ..utils.errors import InputError
 
 
 def build_head(cfg: CfgNode, sizes: Sizes) -> Head:

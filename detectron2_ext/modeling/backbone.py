@@ -4,7 +4,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone
 from torch import Tensor, nn
 
-from ..errors import InputError, some
+from ..utils.errors import InputError, join_truncated
 
 
 class MapBackbone(Backbone):
@@ -38,6 +38,6 @@ def load_exactly(module: nn.Module, tensors: dict, path: str) -> None:
         ],
         "unused": [name for name in tensors if name not in own],
     }
-    if found := [f"{kind}: {some(names)}" for kind, names in problems.items() if names]:
+    if found := [f"{kind}: {join_truncated(names)}" for kind, names in problems.items() if names]:
         raise InputError(f"{path} does not fit the model. " + "; ".join(found))
     module.load_state_dict(tensors)

@@ -6,7 +6,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling.poolers import ROIPooler
 from torch import Tensor, nn
 
-from ..errors import InputError
+from ..utils.errors import InputError
 from .backbone import load_exactly
 from .dense import Dense
 from .pool_cpu import roi_pool_cpu

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from detectron2.config import CfgNode
 
-from ..errors import InputError
+from ..utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 

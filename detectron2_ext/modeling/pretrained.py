@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from ..errors import InputError
+from ..utils.errors import InputError
 
 
 def fetch_weights(cfg: CfgNode) -> str:

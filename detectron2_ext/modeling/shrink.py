@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from ..files import atomic_write, cache_dir, digest_of
+from ..utils.files import atomic_write, cache_dir, digest_of
 from .pretrained import read_tensors
 
 VERSION = 1  # raise it whenever the same weights and sizes would give another result

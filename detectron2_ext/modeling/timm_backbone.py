@@ -10,7 +10,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY
 from torch import Tensor
 
-from ..errors import InputError
+from ..utils.errors import InputError
 from .attention import WatchAttention
 from .backbone import MapBackbone, load_exactly
 from .pretrained import read_tensors

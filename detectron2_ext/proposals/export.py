@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from detectron2_ext.errors import InputError
-from detectron2_ext.files import atomic_write
 from detectron2_ext.proposals.store import Row, is_store, write_store
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import atomic_write
 
 MARK = "cpe proposals"  # the first value of a .pkl that we wrote. Detectron2 ignores its key
 MARKED_START = re.compile(rb"\x80\x04.*written_by.{3}" + MARK.encode(), re.DOTALL)

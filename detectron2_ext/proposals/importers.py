@@ -10,12 +10,12 @@ from filelock import FileLock
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PROPOSALS
 from detectron2_ext.data.parsing import file_digest
-from detectron2_ext.errors import InputError
-from detectron2_ext.files import cache_dir
-from detectron2_ext.progress import parallel, track
 from detectron2_ext.proposals.layouts import Entry, read_layout, source_files
 from detectron2_ext.proposals.matching import match_rows
 from detectron2_ext.proposals.store import ProposalStore, Row, write_store
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import cache_dir
+from detectron2_ext.utils.progress import parallel, track
 
 IMPORT_VERSION = 1  # raise it whenever the same file would give other boxes
 # Boxes that reach a little past the border are clipped. More than this means they are misread.

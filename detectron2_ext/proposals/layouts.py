@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.io import loadmat
 
-from detectron2_ext.errors import InputError
 from detectron2_ext.proposals.pickles import BOX_MODES, load_pickle
+from detectron2_ext.utils.errors import InputError
 
 # What to add to x1 y1 x2 y2 to get continuous pixels.
 CONTINUOUS = (0, 0, 0, 0)

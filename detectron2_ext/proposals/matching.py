@@ -7,7 +7,7 @@ from pathlib import Path
 from posixpath import basename, splitext
 
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 NUMBERED = re.compile(r"(?:COCO_[a-z]+[0-9]{4}_)?([0-9][0-9_]*)")
 
@@ -48,9 +48,9 @@ def match_rows(records: Sequence[Record], ids: Sequence[int | str], file: Path) 
             break
     if missing := [record.name for record, match in zip(records, best, strict=True) if not match]:
         raise InputError(
-            f"{file} has no proposals for {len(missing)} of {len(records)} images: {some(missing)}. "
-            f"Its ids are: {some(ids, 3) or 'none'}"
+            f"{file} has no proposals for {len(missing)} of {len(records)} images: {join_truncated(missing)}. "
+            f"Its ids are: {join_truncated(ids, 3) or 'none'}"
         )
     if repeated := [record.name for record, match in zip(records, best, strict=True) if len(match) > 1]:
-        raise InputError(f"{file} has more than one entry for {some(repeated)}")
+        raise InputError(f"{file} has more than one entry for {join_truncated(repeated)}")
     return [match[0] for match in best]

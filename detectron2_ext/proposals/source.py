@@ -10,11 +10,11 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import read_image
-from detectron2_ext.errors import InputError, some
-from detectron2_ext.files import cache_dir
-from detectron2_ext.progress import parallel
 from detectron2_ext.proposals.matching import match_rows
 from detectron2_ext.proposals.store import ProposalStore, Row, is_store, write_store
+from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import cache_dir
+from detectron2_ext.utils.progress import parallel
 
 SEARCH_VERSION = 2  # raise it whenever the search would give other boxes
 PART_IMAGES = 128  # images per cache file, and so about the most work that a kill can lose
@@ -100,7 +100,7 @@ def _from_file(records: Sequence[Record], path: Path) -> Proposals:
         pairs = zip(records, rows, strict=True)
         if changed := [record.name for record, row in pairs if store.digests[row] not in ("", record.digest)]:
             raise InputError(
-                f"{path} was made for other versions of these images: {some(changed)}. "
+                f"{path} was made for other versions of these images: {join_truncated(changed)}. "
                 "Make it again with `cpe proposals`"
             )
     else:

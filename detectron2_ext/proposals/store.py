@@ -11,8 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from detectron2_ext.errors import InputError
-from detectron2_ext.files import atomic_write
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import atomic_write
 
 MAGIC = b"CPEPROPS"
 VERSION = 1

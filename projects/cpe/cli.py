@@ -5,7 +5,7 @@ import io
 import sys
 from importlib import import_module
 
-from detectron2_ext.errors import plain_errors
+from detectron2_ext.utils.errors import plain_errors
 
 COMMANDS = {
     "check": "report what would spoil a run on a dataset",

@@ -12,10 +12,10 @@ from PIL import Image, PngImagePlugin
 from detectron2_ext import runs
 from detectron2_ext.data.images import read_image
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.drawing import draw_boxes
-from detectron2_ext.errors import InputError, plain_errors
 from detectron2_ext.evaluation.results_file import load_results
-from detectron2_ext.files import atomic_write
+from detectron2_ext.utils.drawing import draw_boxes
+from detectron2_ext.utils.errors import InputError, plain_errors
+from detectron2_ext.utils.files import atomic_write
 
 from . import CONFIGS
 from .toy_data import CLASSES, write_split

@@ -17,15 +17,15 @@ from detectron2_ext.config import load_run_config
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
 from detectron2_ext.data.mapper import Mapper
-from detectron2_ext.drawing import draw_boxes
 from detectron2_ext.engine import checkpoints, run_folder
 from detectron2_ext.engine.inference import detect_one
 from detectron2_ext.engine.splits import Split, with_proposals
-from detectron2_ext.errors import InputError, some
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.thresholds import confident, load_thresholds
 from detectron2_ext.modeling import WeakDetector
 from detectron2_ext.modeling.hardware import device_of
+from detectron2_ext.utils.drawing import draw_boxes
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Detector:
     def _note_the_search(self) -> None:
         if self._unmentioned_files:
             logger.warning(
-                f"{self.run} was trained on proposals from {some(self._unmentioned_files)}. The built-in "
+                f"{self.run} was trained on proposals from {join_truncated(self._unmentioned_files)}. The built-in "
                 "search is used here, which may find less. Give your own with --proposals, or proposals= "
                 "in Python"
             )

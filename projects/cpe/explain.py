@@ -9,10 +9,10 @@ from torch import Tensor
 
 from cpe_core.geometry import area, intersection
 from cpe_core.parts import Bag
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.thresholds import NESTED
 from detectron2_ext.modeling import WeakDetector
+from detectron2_ext.utils.errors import InputError
 
 from .detector import Detector
 

@@ -10,14 +10,14 @@ from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.images import inspect_images
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.inference import detect
-from detectron2_ext.errors import some
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.export_folder import ExportFolder, export_folder
 from detectron2_ext.evaluation.export_images import ExportedImage, plan_image
 from detectron2_ext.evaluation.pseudo_boxes import pseudo_boxes
 from detectron2_ext.evaluation.thresholds import fit_thresholds, load_thresholds
 from detectron2_ext.evaluation.writers import WRITERS
-from detectron2_ext.progress import parallel
+from detectron2_ext.utils.errors import join_truncated
+from detectron2_ext.utils.progress import parallel
 
 from .detector import Detector
 
@@ -72,11 +72,13 @@ def _with_usable_tags(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     unknown = [name for name in dataset.classes if name not in classes]
     if unknown and len(unknown) == len(dataset.classes):
         logger.warning(
-            f"{dataset.name}: its tags ({some(unknown)}) are not the model's classes ({some(classes)}), "
+            f"{dataset.name}: its tags ({join_truncated(unknown)}) are not the model's classes ({join_truncated(classes)}), "
             "so they are ignored"
         )
         records = tuple(replace(record, tags=None) for record in dataset.records)
         return replace(dataset, classes=(), category_ids=(), records=records)
     if unknown:
-        logger.warning(f"{dataset.name}: the model does not know {some(unknown)}, so these get no boxes")
+        logger.warning(
+            f"{dataset.name}: the model does not know {join_truncated(unknown)}, so these get no boxes"
+        )
     return dataset

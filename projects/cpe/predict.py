@@ -14,12 +14,12 @@ from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.load import load_dataset, load_with_usable_boxes
 from detectron2_ext.engine.inference import classes_in, detect_one
 from detectron2_ext.engine.splits import Split
-from detectron2_ext.errors import InputError, some
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.evaluate import DETECTIONS
 from detectron2_ext.evaluation.file_names import output_stems
 from detectron2_ext.evaluation.results_file import stream_results
-from detectron2_ext.progress import ahead, track
+from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.progress import prefetch, track
 
 from .detector import Detector
 from .explain import explain, find_explainer
@@ -48,7 +48,7 @@ def gather(specs: Sequence[str], output: Path) -> Dataset:
         names = [Path(path).relative_to(root).as_posix() for path in paths]
         records = tuple(Record(*row, None) for row in zip(image_ids(names), names, paths, strict=True))
         left_out = tuple(Path(os.path.relpath(path, root)).as_posix() for path in unread)
-        dataset = Dataset(some(specs), root, "voc07", (), (), records, None, left_out)
+        dataset = Dataset(join_truncated(specs), root, "voc07", (), (), records, None, left_out)
     if not dataset.records:
         raise NothingReadable(Path(dataset.source), dataset.left_out)
 
@@ -92,7 +92,7 @@ def predict(
 
     def detections(split: Split) -> Iterator[tuple[Detections, Detections]]:
         records = split.dataset.records
-        for row, pixels in enumerate(track(ahead(_read, records, 1), "Detecting", len(records))):
+        for row, pixels in enumerate(track(prefetch(_read, records, 1), "Detecting", len(records))):
             record = records[row]
             if isinstance(pixels, ImageError):
                 summary.unusable[record.name] = pixels.reason
@@ -143,7 +143,7 @@ def _no_usable_image(dataset: Dataset, reasons: dict[str, str]) -> InputError:
 
 
 def list_reasons(reasons: dict[str, str]) -> str:
-    return some((f"{name}: {reason}" for name, reason in reasons.items()), 20, "\n  ")
+    return join_truncated((f"{name}: {reason}" for name, reason in reasons.items()), 20, "\n  ")
 
 
 def _read(record: Record) -> np.ndarray | ImageError:

@@ -20,10 +20,10 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from detectron2_ext.data.parsing import file_digest
-from detectron2_ext.errors import InputError, some
 from detectron2_ext.evaluation.evaluate import ABOUT, DETECTIONS, SCORES
 from detectron2_ext.evaluation.file_names import output_stems
-from detectron2_ext.files import atomic_write, write_text
+from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import atomic_write, write_text
 
 PICTURES, EXPLAINED, SKIPPED = "pictures", "explained", "skipped.csv"
 SPARE, CLASSES = "detections.spare.json", "detections.classes.json"
@@ -120,7 +120,7 @@ class PredictFolder:
         others += [str(f) for f in folders if os.path.lexists(self.path / f) and not (self.path / f).is_dir()]
         if others:
             raise InputError(
-                f"{some(self.path / name for name in others)} would be overwritten, and cpe predict cannot "
+                f"{join_truncated(self.path / name for name in others)} would be overwritten, and cpe predict cannot "
                 "tell that it wrote them. Move them away, or choose another --output"
             )
 

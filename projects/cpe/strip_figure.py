@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cpe_core.geometry import SIDES
-from detectron2_ext.drawing import font, shortened
+from detectron2_ext.utils.drawing import font, shortened
 
 from .explain import Explained
 

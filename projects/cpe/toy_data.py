@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from detectron2_ext.errors import InputError, some
-from detectron2_ext.files import atomic_write
+from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import atomic_write
 
 SIZE = (160, 120)
 SCALE = 3  # drawn larger and then shrunk, for smooth edges
@@ -70,7 +70,7 @@ def write_split(folder: Path, split: str, count: int, seed: int) -> Path:
     foreign = [path for path in texts if path.exists() and path.read_text(errors="replace") != texts[path]]
     foreign += [path for path in images if path.exists() and not _same_picture(path, images[path])]
     if foreign:
-        raise InputError(f"these are not generated files, and would be replaced: {some(foreign)}")
+        raise InputError(f"these are not generated files, and would be replaced: {join_truncated(foreign)}")
     for path, content in ({path: text.encode() for path, text in texts.items()} | images).items():
         with atomic_write(path, durable=False) as file:
             file.write(content)

@@ -5,7 +5,7 @@ import argparse
 from pathlib import Path
 
 from detectron2_ext.engine.arguments import add_arguments, train
-from detectron2_ext.errors import plain_errors
+from detectron2_ext.utils.errors import plain_errors
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

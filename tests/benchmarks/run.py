@@ -5,7 +5,7 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from detectron2_ext.files import write_text
+from detectron2_ext.utils.files import write_text
 
 PHOTO = files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"
 

@@ -58,7 +58,9 @@ def many_detections(images, classes):
         with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts at its parent's
             pool.submit(write_run, folder, images, classes).result()
         write_foreign(folder)
-        measure("COCO, ours", folder, "score", folder / "coco.json", folder / "run/eval/val/detections.json")
+        evaluation = folder / "run/eval/val"
+        measure("COCO, ours", folder, "score", folder / "coco.json", evaluation / "detections.json", "--json")
+        (folder / "log").rename(evaluation / "scores.json")
         measure("VOC, one line", folder, "score", folder / "val.txt", folder / "foreign.json", "--errors")
         measure("nothing saved", folder, "report", folder / "run")
 

@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cpe_core.averages import box_means
 from cpe_core.class_maps import with_lookalikes
 from cpe_core.geometry import iou, voted
+from cpe_core.integral_image import box_means
 from cpe_core.methods.map_contrast import MapContrast, side_contrast
 from cpe_core.methods.peaks import Peaks
 from cpe_core.parts import Bag, Sizes

@@ -5,7 +5,7 @@ from PIL import Image
 
 from cpe_wsod import demo
 from cpe_wsod.toy_data import write_split
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.runs import contents
 
 

@@ -5,7 +5,7 @@ import argparse
 from rich.filesize import decimal
 
 from detectron2_ext.caches import CACHES, cached_files, clear
-from detectron2_ext.files import cache_root
+from detectron2_ext.utils.files import cache_root
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from detectron2_ext.data.checks import check_left_out, check_tags
     from detectron2_ext.data.images import inspect_images
     from detectron2_ext.data.load import load_with_usable_boxes
-    from detectron2_ext.errors import InputError
+    from detectron2_ext.utils.errors import InputError
 
     # One error does not hide the others.
     errors, warnings = [], []

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 from .. import CONFIGS
 

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from detectron2_ext.errors import InputError, some
+from detectron2_ext.utils.errors import InputError, join_truncated
 
 RECALL_AT = (100, 500, 1000, 2000)
 
@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Wrote {args.output}: {len(counts)} images, {sum(counts)} boxes")
     print(f"Boxes per image: least {min(counts)}, mean {sum(counts) / len(counts):.0f}, most {max(counts)}")
     if empty := [record.name for record, count in zip(records, counts, strict=True) if not count]:
-        print(f"Images without boxes: {some(empty)}")
+        print(f"Images without boxes: {join_truncated(empty)}")
     if box_error:
         print(f"No recall is shown, since the true boxes cannot be used: {box_error}")
     elif dataset.truth and any(not truth.difficult.all() for truth in dataset.truth):

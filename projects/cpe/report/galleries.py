@@ -13,13 +13,13 @@ from PIL import ImageDraw
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.images import read_image
-from detectron2_ext.drawing import COLOURS, resized
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.breakdown import HIT, KINDS, kinds_of
 from detectron2_ext.evaluation.detections import Results, rows_by_class
 from detectron2_ext.evaluation.evaluate import GALLERIES
 from detectron2_ext.evaluation.matching import class_map
-from detectron2_ext.files import write_text
+from detectron2_ext.utils.drawing import COLOURS, resized
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import write_text
 
 from .runs import Evaluation, read_object
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from detectron2_ext.errors import some
-from detectron2_ext.files import without_home
+from detectron2_ext.utils.errors import join_truncated
+from detectron2_ext.utils.files import without_home
 
 from .runs import Run
 
@@ -52,7 +52,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
                 shared = shared.removesuffix("seed").rstrip("_-. " + os.sep)
             group.name = PurePath(shared).name or "base"
         elif names.count(name) > 1 or len(name) > NAMED_KEYS:
-            group.name = f"{folder} ({some(name, 2)})" if name else folder
+            group.name = f"{folder} ({join_truncated(name, 2)})" if name else folder
         else:
             group.name = ", ".join(name) or "base"
     return groups

@@ -10,11 +10,11 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detectron2_ext.data.parsing import naming
-from detectron2_ext.errors import some
 from detectron2_ext.evaluation.breakdown import MISSED
 from detectron2_ext.evaluation.thresholds import load_thresholds
-from detectron2_ext.files import atomic_write
 from detectron2_ext.runs import EVAL, REPORT, check_report
+from detectron2_ext.utils.errors import join_truncated
+from detectron2_ext.utils.files import atomic_write
 
 from .galleries import galleries, saved_galleries
 from .paths import short_paths, short_value
@@ -98,8 +98,10 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
     return {
         "evaluation": evaluation,
         "figures": {name: value for name, value in evaluation.figures().items() if value is not None},
-        "in_every_image": some((name for name, agreement in tags.items() if agreement["AP"] is None), 20),
-        "excluded": some(map(short_value, evaluation.excluded)),
+        "in_every_image": join_truncated(
+            (name for name, agreement in tags.items() if agreement["AP"] is None), 20
+        ),
+        "excluded": join_truncated(map(short_value, evaluation.excluded)),
         "images": analysis.get("images"),
         "classes": classes,
         "absent": len(scores.keys() - {own["name"] for own in classes}),

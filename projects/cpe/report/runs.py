@@ -15,11 +15,11 @@ from detectron2_ext.data.checks import check_tags
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.data.parsing import naming, read_json, read_text
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.analysis import analyse, images_with_tags, without_certain_tags
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, SCORES
 from detectron2_ext.evaluation.results_file import load_results
+from detectron2_ext.utils.errors import InputError
 
 
 class Evaluation:
@@ -49,7 +49,8 @@ class Evaluation:
     def load(self) -> tuple[Dataset, Results] | None:
         """None when the dataset has gone or changed. Nothing is kept: there may be millions of detections."""
         with suppress(InputError, OSError):
-            if dataset := self._dataset(boxes=True):
+            # An evaluation has no scores where the dataset's boxes are missing or faulty.
+            if dataset := self._dataset(boxes=bool(self.scores)):
                 return dataset, load_results(self.folder / DETECTIONS, dataset)
         return None
 

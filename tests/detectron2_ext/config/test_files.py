@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import dump_config, load_config
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 
 def load(tmp_path, text, *options):

@@ -8,8 +8,8 @@ import pytest
 from cpe_wsod.cli import main
 from detectron2_ext.config import load_config, load_run_config
 from detectron2_ext.config.files import has_only_own_code
-from detectron2_ext.errors import InputError
-from detectron2_ext.files import without_home
+from detectron2_ext.utils.errors import InputError
+from detectron2_ext.utils.files import without_home
 
 REFUSAL = r"mine\.py.*--trust-code.*trust_code=True"
 

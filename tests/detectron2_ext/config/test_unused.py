@@ -7,7 +7,7 @@ import pytest
 
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import dump_config, load_config
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.runs import TINY
 
 

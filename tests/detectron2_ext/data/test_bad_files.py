@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.dataset_files import coco, put, voc, xml
 
 

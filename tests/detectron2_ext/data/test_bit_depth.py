@@ -13,9 +13,9 @@ from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
 from detectron2_ext.data.map_cache import MapCache
 from detectron2_ext.data.views import View
-from detectron2_ext.files import cache_dir
 from detectron2_ext.proposals.search import selective_search
 from detectron2_ext.proposals.source import get_proposals
+from detectron2_ext.utils.files import cache_dir
 
 KINDS = [
     *((suffix, ()) for suffix in ("png", "pnm")),

@@ -9,7 +9,7 @@ from cpe_wsod.cli import main
 from detectron2_ext.data.checks import check_proposals, check_tags
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.limits import MAX_CLASSES
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 
 def dataset(tags, classes=("cat", "dog")):

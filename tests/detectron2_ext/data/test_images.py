@@ -10,7 +10,7 @@ from PIL import Image
 from detectron2_ext.data import images
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 # How to show pixels that are stored under each EXIF orientation, from the standard's table.
 SHOW = {

@@ -4,7 +4,7 @@ from PIL import Image
 from cpe_wsod.cli import main
 from detectron2_ext.data.checks import check_left_out, check_tags
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 
 
 def folder(root, *names):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from detectron2_ext.data.load import find_dataset, load_dataset
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.dataset_files import BOX, coco, put, tags, voc, xml
 
 

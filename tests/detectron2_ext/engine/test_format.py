@@ -9,7 +9,7 @@ import torch
 import yaml
 
 from detectron2_ext.data.loader import draws
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.runs import train
 
 CONFIG = """

@@ -11,8 +11,8 @@ from cpe_wsod import CONFIGS
 from cpe_wsod.cli import main
 from detectron2_ext.config import load_config
 from detectron2_ext.engine import launch
-from detectron2_ext.errors import InputError
 from detectron2_ext.modeling import hardware
+from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import build
 
 

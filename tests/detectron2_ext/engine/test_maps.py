@@ -10,9 +10,9 @@ from detectron2_ext.data.images import inspect_images
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.maps import cache_maps, check_disk
 from detectron2_ext.engine.splits import with_proposals
-from detectron2_ext.errors import InputError
 from detectron2_ext.modeling import build_model
 from detectron2_ext.modeling.box_head import BoxHead
+from detectron2_ext.utils.errors import InputError
 from tests.runs import assert_identical, train
 
 FROZEN = ("MODEL.BACKBONE.FREEZE_AT", 5, "MODEL.ROI_BOX_HEAD.RANK", 12, "INPUT.SIDES_TEST", 96)

@@ -15,7 +15,7 @@ from detectron2_ext.data.mapper import Mapper
 from detectron2_ext.engine import splits
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.solver import build_optimizer
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.processes import DEADLINE, probed_processes, wait_for
 from tests.runs import ROOT, train, weights
 

@@ -14,7 +14,7 @@ from detectron2_ext.config import load_config
 from detectron2_ext.engine import checkpoints
 from detectron2_ext.engine.hooks import Stopped
 from detectron2_ext.engine.run import Mode, run
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.processes import DEADLINE
 from tests.runs import assert_identical, train
 
@@ -104,7 +104,7 @@ def test_a_full_disk_loses_no_checkpoint(options, tmp_path, monkeypatch):
         return file
 
     with monkeypatch.context() as patch:
-        patch.setattr("detectron2_ext.files.open", open_until_full, raising=False)
+        patch.setattr("detectron2_ext.utils.files.open", open_until_full, raising=False)
         with pytest.raises(OSError, match=r"model_0000002\.pth: .*No space left on device"):
             train(options)
     assert earlier and {path: path.read_bytes() for path in checkpoints.in_folder(folder)} == earlier

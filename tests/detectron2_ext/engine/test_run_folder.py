@@ -19,7 +19,7 @@ from detectron2_ext import runs
 from detectron2_ext.config import load_config
 from detectron2_ext.engine.hooks import Stopped
 from detectron2_ext.engine.run import Mode, run
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.runs import ROOT, assert_identical, contents, train
 
 # As other Detectron2 projects write them

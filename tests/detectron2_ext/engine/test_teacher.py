@@ -11,7 +11,7 @@ from detectron2_ext.config import load_config
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.data.mapper import Mapper
 from detectron2_ext.engine.run import Mode, check_inputs
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.runs import TINY, assert_identical, train
 from tests.strategies import random_boxes
 

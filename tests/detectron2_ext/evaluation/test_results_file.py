@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation import json_list
 from detectron2_ext.evaluation.evaluate import evaluate
 from detectron2_ext.evaluation.results_file import load_results, save_results
 from detectron2_ext.evaluation.score import score
+from detectron2_ext.utils.errors import InputError
 
 A, B = [0, 0, 10, 10], [20, 0, 30, 10]
 ROW = {"image_id": "000001", "category_id": 1, "bbox": [0, 0, 10, 10], "score": 0.5}

@@ -9,8 +9,8 @@ from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.mapper import Mapper
-from detectron2_ext.errors import InputError
 from detectron2_ext.modeling import build_model
+from detectron2_ext.utils.errors import InputError
 from tests.runs import TINY
 from tests.strategies import random_boxes
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from detectron2_ext.errors import InputError
+from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import build
 from tests.strategies import random_boxes
 

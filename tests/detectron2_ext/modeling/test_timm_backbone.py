@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from detectron2_ext.errors import InputError
 from detectron2_ext.modeling.attention import WatchAttention
+from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import DEVICES, build
 
 

@@ -8,8 +8,8 @@ from scipy.io import savemat
 
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.limits import MAX_PROPOSALS
-from detectron2_ext.errors import InputError
 from detectron2_ext.proposals.importers import import_rows
+from detectron2_ext.utils.errors import InputError
 
 BOX = np.array([[1, 2, 30, 40]])
 

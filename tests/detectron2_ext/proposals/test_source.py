@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from detectron2_ext.data.images import read_image
-from detectron2_ext.errors import InputError
 from detectron2_ext.proposals import importers, source
 from detectron2_ext.proposals.search import selective_search
 from detectron2_ext.proposals.source import get_proposals, search_missing
 from detectron2_ext.proposals.store import Row, write_store
+from detectron2_ext.utils.errors import InputError
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from detectron2_ext.errors import InputError
 from detectron2_ext.proposals.store import ProposalStore, Row, write_store
+from detectron2_ext.utils.errors import InputError
 
 ROWS = [Row(7, "aa", np.array([[1, 2, 3, 4], [0, 0, 9, 9.5]])), Row("b", "", np.zeros((0, 4)))]
 boxes = arrays(np.float32, st.tuples(st.integers(0, 5), st.just(4)))

@@ -19,12 +19,12 @@ from cpe_wsod.detector import Detector
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.images import inspect_images, read_image
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.detections import Detections, Results
 from detectron2_ext.evaluation.export_folder import export_folder
 from detectron2_ext.evaluation.export_images import ExportedImage, plan_image
 from detectron2_ext.evaluation.holdout import hold_out
 from detectron2_ext.evaluation.writers import WRITERS
+from detectron2_ext.utils.errors import InputError
 
 CLASSES = ("<script>&", "=1+1", "a/b: #c", "no", "猫")
 LABELMAP_CLASSES = ("background", "a, b", "c #1", "no", "猫")

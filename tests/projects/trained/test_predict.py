@@ -14,10 +14,10 @@ from cpe_wsod import Detector
 from cpe_wsod.explain import best_part, explain, find_explainer
 from detectron2_ext.data.images import read_image
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.errors import InputError
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.results_file import load_results
 from detectron2_ext.evaluation.thresholds import fit_thresholds
+from detectron2_ext.utils.errors import InputError
 from tests.runs import train
 
 

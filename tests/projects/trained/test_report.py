@@ -263,6 +263,18 @@ def test_someone_elses_file_stops_the_command_before_any_page_is_written(cpe, tm
     assert (second / file).read_text() == text and not (first / "report.html").exists()
 
 
+def test_faulty_boxes_that_were_not_scored_do_not_cost_the_pictures(photos, tmp_path):
+    run = tagged_run(tmp_path, photos, ["cat"], [[0.9]])
+    coco = {
+        "images": [{"id": "0", "file_name": "0.jpg"}],
+        "categories": [{"id": 1, "name": "cat"}],
+        "annotations": [{"image_id": "0", "category_id": 1, "bbox": [9, 9, -5, 5]}],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    change(run / "eval/val/dataset.json", dataset=str(tmp_path / "coco.json"))
+    assert "img" in Page(write_page(run)).tags
+
+
 def test_a_second_report_reads_no_detections(run, monkeypatch):
     first = write_page(run).read_bytes()
     monkeypatch.setattr("cpe_wsod.report.runs.load_results", lambda *_: pytest.fail("they were read"))

@@ -18,8 +18,8 @@ from ..evaluation.detections import Results
 from ..evaluation.evaluate import ABOUT, ANALYSIS, evaluate
 from ..evaluation.score import format_scores
 from ..evaluation.thresholds import store_thresholds
-from ..files import without_home, write_text
 from ..modeling import WeakDetector
+from ..utils.files import without_home, write_text
 from .eval_sets import About, folder_names
 from .inference import detect
 from .splits import Split

@@ -9,7 +9,7 @@ class InputError(ValueError):
     """Something the user gave is wrong. The message names the file and the cause."""
 
 
-def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+def join_truncated(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     """The first few items for a message, and how many more there are."""
     names = [str(item) for item in items]
     more = f"{separator}and {len(names) - limit} more" if len(names) > limit else ""

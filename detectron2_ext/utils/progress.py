@@ -34,7 +34,7 @@ def track[T](items: Iterable[T], label: str, total: int) -> Generator[T]:
             last = time.monotonic()
 
 
-def ahead[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`map` in order, with threads working a few items ahead. It pays when `function` frees the GIL."""
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[R]] = deque()
@@ -48,4 +48,4 @@ def ahead[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) ->
 
 def parallel[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:
     """`map` in order on all cores, with progress."""
-    return track(ahead(function, items, cores()), label, len(items))
+    return track(prefetch(function, items, cores()), label, len(items))
