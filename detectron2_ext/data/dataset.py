@@ -56,6 +56,7 @@ class Dataset:
     records: tuple[Record, ...]
     truth: tuple[Truth, ...] | None  # one per record; None when there are no true boxes
     left_out: tuple[str, ...] = ()  # pictures and videos of kinds that are not read; relative to `source`
+    notes: tuple[str, ...] = ()  # sentences on how it was read: what was used, and what was ignored
 
     def first(self, count: int) -> "Dataset":
         """The first `count` images; all of them when `count` is 0."""
