@@ -1,20 +1,40 @@
-"""Object detectors trained from image tags alone."""
+"""Object detectors trained from image tags alone.
 
-from pathlib import Path
+    detector = cpe_wsod.fit("tags.csv", "run")
+    print(list(detector("photo.jpg").confident()))
+
+Each name is imported at its first use, since torch takes seconds to import.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .packaged import CONFIGS
+
 if TYPE_CHECKING:
+    from detectron2_ext.utils.errors import InputError
+
+    from .api.fitting import fit
     from .detector import Detector, Prediction
 
-__all__ = ["CONFIGS", "Detector", "Prediction"]
+__all__ = ["CONFIGS", "Detector", "InputError", "Prediction", "fit"]
 
-CONFIGS = Path(__file__).parent / "configs"
+# No name here may be a submodule's too: importing that submodule would replace it.
+_MODULES = {
+    "Detector": ".detector",
+    "InputError": "detectron2_ext.utils.errors",
+    "Prediction": ".detector",
+    "fit": ".api.fitting",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """The detector needs torch, which takes seconds to import."""
-    if name not in __all__:
+    if name == "report":
+        return import_module(".report", __name__)
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import detector
+    return getattr(import_module(_MODULES[name], __name__), name)
 
-    return getattr(detector, name)
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

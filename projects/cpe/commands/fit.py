@@ -1,55 +1,43 @@
-"""`cpe fit`: from tagged images to a trained detector and its report."""
+"""cpe fit: from tagged images to a trained detector and its report."""
 
 import argparse
+import os
 import shlex
-from pathlib import Path
+import subprocess
 
 from detectron2_ext.utils.errors import InputError
 
-from .. import CONFIGS
-
-# The config keys that the command sets itself, and what to give in place of each
-INSTEAD = {
-    "OUTPUT_DIR": "Give --output",
-    "DATASETS.TRAIN": "Give the DATASET argument",
-    "DATASETS.TEST": "Give --val",
-    "DATASETS.CLASSES": "The classes are those of the DATASET argument",
-    "DATASETS.CATEGORY_IDS": "The ids are those of the DATASET argument",
-}
+from .flags import add_device, add_trust_code
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", metavar="DATASET", help="tagged images: a CSV, class folders, VOC or COCO")
     parser.add_argument(
-        "--output", metavar="RUN", required=True, help="the run's folder; a run there goes on"
+        "--output", metavar="RUN", required=True, help="the run's folder; a run there is resumed"
     )
     parser.add_argument("--val", metavar="DATASET", help="other images to evaluate on")
     parser.add_argument("--seed", type=int, metavar="N", help="0 by default")
     parser.add_argument("--overwrite", action="store_true", help="start again, replacing the run in RUN")
     parser.add_argument(
+        "--config",
+        metavar="FILE",
+        help="the recipe: a path, or a packaged config's name (default: a resumed run's own, else fit.yaml)",
+    )
+    parser.add_argument(
         "--set", nargs="+", action="extend", default=[], metavar="KEY VALUE", help="change config keys"
     )
+    add_device(parser, default=None)
+    add_trust_code(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    keys = args.set[::2]
-    for key in keys:
-        if key in INSTEAD:
-            raise InputError(f"--set {key} would have no effect on a fit. {INSTEAD[key]}")
-    if "SEED" in keys and args.seed is not None:
-        raise InputError("the seed is given twice: keep --seed, and drop --set SEED")
+    from ..api.fitting import fit_run, with_seed_and_device
 
-    from detectron2_ext.config import load_config
-    from detectron2_ext.engine.run import Mode
-    from detectron2_ext.engine.run import run as train
-
-    from ..report import write_page
-
-    cfg = load_config(CONFIGS / "fit.yaml", ["SEED", args.seed or 0, *args.set])
-    folder = Path(args.output).expanduser()
-    cfg.OUTPUT_DIR, cfg.DATASETS.TRAIN = str(folder), (args.dataset,)
-    cfg.DATASETS.TEST = (args.dataset, args.val) if args.val else (args.dataset,)
-    alone = "SOLVER.MAX_ITER" in keys and "SOLVER.EPOCHS" not in keys
-    train(cfg, Mode(resume=True, overwrite=args.overwrite, fit=True, max_iter_alone=alone))
-    print(f"\nThe report is {write_page(folder)}")
-    print(f"Next: cpe predict {shlex.quote(str(folder))} IMAGES --output DIR")
+    if len(args.set) % 2:
+        raise InputError(f"--set takes KEY VALUE pairs; got: {' '.join(args.set)}")
+    options = dict(zip(args.set[::2], args.set[1::2], strict=True))
+    options = with_seed_and_device(options, args.seed, args.device)
+    page = fit_run(args.dataset, args.output, args.val, args.overwrite, args.config, options, args.trust_code)
+    quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    print(f"\nThe report is {page}")
+    print(f"Next: cpe predict {quoted([str(page.parent)])} IMAGES --output DIR")

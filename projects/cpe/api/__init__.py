@@ -1,0 +1,1 @@
+"""The functions that `cpe_wsod` exports. The commands parse flags, call these and print."""
