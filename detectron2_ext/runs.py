@@ -72,6 +72,25 @@ def settings(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def required_settings(folder: Path) -> dict[str, Any]:
+    """`settings`, for a folder that must hold a run."""
+    if stored := settings(folder):
+        return stored
+    cause = "is damaged, or no run wrote it" if (folder / CONFIG).exists() else "is missing"
+    raise InputError(f"{folder}: not a run folder. Its {CONFIG} {cause}")
+
+
+def evaluation_folders(folder: Path) -> list[Path]:
+    """The folder of each dataset that the run's final checkpoint was evaluated on."""
+    return [about.parent for about in sorted(folder.glob(f"{EVAL}/*/{ABOUT}"))]
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """The lines of the training log. One that a kill cut short is left out."""
+    lines = (folder / METRICS).read_bytes().splitlines() if (folder / METRICS).exists() else ()
+    return [json.loads(line) for line in lines if _has_keys(line, "iteration")]
+
+
 def holds_run(folder: Path) -> bool:
     return bool(settings(folder) or _our_checkpoints(folder))
 
