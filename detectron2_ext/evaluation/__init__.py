@@ -1,1 +1,1 @@
-"""Scoring detections against true boxes."""
+"""Scoring detections against the ground truth."""

@@ -18,10 +18,13 @@ CURVE_POINTS = 100
 def analyse(
     dataset: Dataset, results: Results, proposals: Sequence[np.ndarray] | None = None
 ) -> dict[str, Any]:
-    """How well the detections agree with the tags and, given true boxes, their curves and errors.
+    """How well the detections agree with the tags and, given ground-truth boxes, their curves and errors.
 
-    Figures are in percent, and a curve is a list of [recall, precision] from 0 to 1.
+    Figures are in percent, and a curve is a list of [recall, precision] from 0 to 1. `proposals` holds
+    [N, 4] for each image. For a model that uses none, no error is blamed on them.
     """
+    if proposals is not None and not any(map(len, proposals)):
+        proposals = None
     tags = {
         name: _agreement(best) for name, best in best_scores([(dataset, results)]).items() if len(best.tagged)
     }

@@ -7,11 +7,19 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Truth
 from detectron2_ext.evaluation.detections import Results, rows_by_class
-from detectron2_ext.evaluation.matching import HIT_IOU, PLACE, Matches, class_map, match, truth_of, with_spare
-from detectron2_ext.evaluation.overlap import area, intersection, iou
+from detectron2_ext.evaluation.matching import (
+    MATCH_IOU,
+    PLACE,
+    Matches,
+    class_map,
+    match,
+    require_ground_truth,
+    with_spare,
+)
 from detectron2_ext.evaluation.tables import format_table
+from detectron2_ext.utils.boxes import area, intersection, iou
 
-HIT = "hit"
+HIT = "hit"  # a true positive
 PART = "part of the object"
 MERGED = "several objects merged"
 LOOSE = "too loose or shifted"
@@ -51,23 +59,23 @@ def kinds_of(
     same_class = labels[:, None] == truth.classes  # [D, G], as are the next four
     overlaps = iou(boxes, truth.boxes)
     same_iou, other_iou = overlaps * same_class, overlaps * ~same_class
-    shared = intersection(boxes, truth.boxes) * same_class
-    held = (shared > area(truth.boxes) / 2).sum(axis=1)
+    intersections = intersection(boxes, truth.boxes) * same_class
+    contained = (intersections > area(truth.boxes) / 2).sum(axis=1)
     unreachable = np.zeros(len(boxes), bool)
     if proposals is not None:
-        # The objects that the box touches, or failing that any: was there a box to choose for one of them?
+        # No proposal fits any object that the box touches or, if it touches none, any object of its class.
         touched = same_iou > 0
         targets = np.where(touched.any(axis=1, keepdims=True), touched, same_class)
-        covered = (iou(truth.boxes, proposals) > HIT_IOU).any(axis=1)
+        covered = (iou(truth.boxes, proposals) > MATCH_IOU).any(axis=1)
         unreachable = targets.any(axis=1) & ~(targets & covered).any(axis=1)
     best_same, best_other = same_iou.max(axis=1, initial=0), other_iou.max(axis=1, initial=0)
     rules = (  # the first that holds decides
-        (HIT, best_same > HIT_IOU),
+        (HIT, best_same > MATCH_IOU),
         (NO_PROPOSAL, unreachable),
-        (PART, shared.max(axis=1, initial=0) > INSIDE * area(boxes)),
-        (MERGED, held > 1),
-        (WRONG_CLASS, best_other > HIT_IOU),
-        (LOOSE, (held > 0) | (best_same >= NEAR_IOU)),
+        (PART, intersections.max(axis=1, initial=0) > INSIDE * area(boxes)),
+        (MERGED, contained > 1),
+        (WRONG_CLASS, best_other > MATCH_IOU),
+        (LOOSE, (contained > 0) | (best_same >= NEAR_IOU)),
         (WRONG_CLASS, best_other >= NEAR_IOU),
     )
     kinds = np.full(len(boxes), KINDS.index(BACKGROUND))
@@ -86,10 +94,10 @@ def breakdown(
     """Counts by class and kind.
 
     "best" is CorLoc's view: the best box of the class in each image that has it; `missed` images have no box.
-    "ranked" is AP's: the top detections, as many as there are objects; `missed` objects get no hit there.
+    "ranked" is AP's: the top detections, as many as there are objects; `missed` objects are not among them.
     A caller that has `match(dataset, results)` may pass it, to save the time.
     """
-    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    truth, dataset_class = require_ground_truth(dataset), class_map(dataset, results)
     matches = matches or match(dataset, results)
     chosen = [
         class_matches.best if view == "best" else class_matches.top for class_matches in matches.values()
@@ -120,6 +128,6 @@ def breakdown(
 
 def format_breakdown(counts: dict[str, dict[str, int]]) -> str:
     kinds = list(next(iter(counts.values()), ()))
-    rows = [[name, *own.values()] for name, own in counts.items()]
-    total = ["(all)", *(sum(own[kind] for own in counts.values()) for kind in kinds)]
+    rows = [[name, *by_kind.values()] for name, by_kind in counts.items()]
+    total = ["(all)", *(sum(by_kind[kind] for by_kind in counts.values()) for kind in kinds)]
     return format_table(["class", *(HEADINGS[kind] for kind in kinds)], [*rows, total])

@@ -7,8 +7,8 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.evaluation.detections import Detections
-from detectron2_ext.evaluation.matching import HIT_IOU
-from detectron2_ext.evaluation.overlap import iou
+from detectron2_ext.evaluation.matching import MATCH_IOU
+from detectron2_ext.utils.boxes import iou
 
 SAMPLE = 5000  # objects looked at
 # Another numbering must explain this many objects, this fraction of those whose detection it renames,
@@ -20,8 +20,8 @@ REMEDY = "Write the dataset's ids, or give each detection a category_name"
 def check_class_ids(dataset: Dataset, detections: Sequence[Detections]) -> None:
     """Raise ValueError if the boxes show that the classes were numbered in another way.
 
-    `detections` hold indices into the dataset's classes, found by id. Every id may exist and still be wrong:
-    results that count from 0 lack id 0 if their first class has no detection, and some datasets have an id 0.
+    `detections` hold indices into the dataset's classes. Every id may exist and still be wrong: results
+    that count from 0 lack id 0 if their first class has no detection, and some datasets have an id 0.
     A model that is merely poor is not refused: its errors follow no numbering that covers all of its ids.
     """
     ids, pairs = dataset.category_ids, _class_pairs(dataset, detections)
@@ -56,7 +56,7 @@ def _class_pairs(dataset: Dataset, detections: Sequence[Detections]) -> Counter[
     for image in np.random.default_rng(0).permutation(len(detections)):  # files may be sorted by class
         candidates, truth = detections[image], dataset.truth[image]
         if len(candidates):
-            fits = iou(truth.boxes, candidates.boxes) > HIT_IOU  # [G, D]
+            fits = iou(truth.boxes, candidates.boxes) > MATCH_IOU  # [G, D]
             top, detected = np.where(fits, candidates.scores, -np.inf).argmax(axis=1), fits.any(axis=1)
             pairs.update(
                 zip(candidates.classes[top[detected]].tolist(), truth.classes[detected].tolist(), strict=True)

@@ -5,8 +5,8 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.entries import SizedTruth
 from detectron2_ext.evaluation.detections import Results, rows_by_class
-from detectron2_ext.evaluation.matching import class_map, truth_of
-from detectron2_ext.evaluation.overlap import area
+from detectron2_ext.evaluation.matching import class_map, require_ground_truth
+from detectron2_ext.utils.boxes import area
 
 type Figures = dict[str, float | None]
 
@@ -18,7 +18,7 @@ def coco_ap(dataset: Dataset, results: Results) -> tuple[Figures, dict[str, Figu
     """Percentages overall and by class, over the dataset's images and the classes that the model knows."""
     from detectron2_ext.evaluation import coco_kernels as kernels  # Numba is slow to import
 
-    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    truth, dataset_class = require_ground_truth(dataset), class_map(dataset, results)
     total = sum(map(len, results.detections))
     labels, scores = np.empty(total, np.int32), np.empty(total)
     outcomes = np.zeros(total, kernels.OUTCOME)
@@ -28,7 +28,7 @@ def coco_ap(dataset: Dataset, results: Results) -> tuple[Figures, dict[str, Figu
     ids = [(isinstance(record.id, str), record.id) for record in dataset.records]
     start = 0
     for image in sorted(range(len(ids)), key=ids.__getitem__):
-        true, detections = truth[image], results.detections[image]
+        ground_truth, detections = truth[image], results.detections[image]
         rows = slice(start, start := start + len(detections))
         if len(detections):
             labels[rows], scores[rows] = dataset_class[detections.classes], detections.scores
@@ -36,10 +36,10 @@ def coco_ap(dataset: Dataset, results: Results) -> tuple[Figures, dict[str, Figu
             np.ascontiguousarray(detections.boxes, np.float64).reshape(-1, 4),
             labels[rows],
             np.lexsort((-scores[rows], labels[rows])),
-            true.boxes,
-            true.classes,
-            true.areas if isinstance(true, SizedTruth) else area(true.boxes),
-            true.difficult,
+            ground_truth.boxes,
+            ground_truth.classes,
+            ground_truth.areas if isinstance(ground_truth, SizedTruth) else area(ground_truth.boxes),
+            ground_truth.difficult,
             outcomes[rows],
             objects,
         )
@@ -47,10 +47,10 @@ def coco_ap(dataset: Dataset, results: Results) -> tuple[Figures, dict[str, Figu
     # NaN stands where a class has no object of that size, or the model does not know the class.
     ap = np.full((*objects.shape, len(kernels.IOUS)), np.nan)  # [class, area, IoU]
     recall = np.full((*ap.shape, len(kernels.MAX_DETECTIONS)), np.nan)  # [class, area, IoU, limit]
-    shared = set(dataset_class.tolist())
+    known_classes = set(dataset_class.tolist())
     by_class = {}
     for label, members in enumerate(rows_by_class(labels, len(dataset.classes))):
-        if label in shared:
+        if label in known_classes:
             ranked = outcomes[members[np.argsort(-scores[members], kind="stable")]]
             kernels.accumulate(ranked, objects[label], ap[label], recall[label])
             values = ap[label, 0], ap[label, 0, 0], ap[label, 0, 5]

@@ -8,11 +8,17 @@ import numpy as np
 
 @dataclass(frozen=True, slots=True)
 class Detections:
-    """One image's detections."""
+    """One image's D detections.
 
-    boxes: np.ndarray  # [D, 4] x1 y1 x2 y2
-    scores: np.ndarray  # [D]
-    classes: np.ndarray  # [D] int64, indices into Results.classes
+    Args:
+        boxes: [D, 4] x1 y1 x2 y2, in pixels.
+        scores: [D].
+        classes: [D] int64 indices into `Results.classes`.
+    """
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -26,20 +32,26 @@ class Detections:
         return order[np.unique(self.classes[order], return_index=True)[1]]
 
     @staticmethod
-    def joined(parts: Sequence["Detections"]) -> "Detections":
-        columns = zip(*((part.boxes, part.scores, part.classes) for part in parts), strict=True)
+    def joined(groups: Sequence["Detections"]) -> "Detections":
+        columns = zip(*((group.boxes, group.scores, group.classes) for group in groups), strict=True)
         return Detections(*map(np.concatenate, columns))
 
 
 @dataclass(frozen=True)
 class Results:
-    """A model's detections on a dataset, one entry per record, in the dataset's order."""
+    """A model's detections on a dataset.
 
-    classes: tuple[str, ...]  # the model's; matched to a dataset's by name
+    Args:
+        classes: the model's class names. They are matched to a dataset's by name.
+        category_ids: the model's id for each class.
+        detections: one entry for each image, in the dataset's order.
+        spare: for each image, the best box of each tagged class that the score threshold or the limit on
+            detections left without a box. CorLoc counts these, and AP never does.
+    """
+
+    classes: tuple[str, ...]
     category_ids: tuple[int, ...]
     detections: list[Detections]
-    # The best box of each class in the image that the score threshold or the limit left without one.
-    # CorLoc counts these, and AP never does.
     spare: list[Detections] | None = None
 
 

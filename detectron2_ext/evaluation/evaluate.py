@@ -21,7 +21,10 @@ GALLERIES = "galleries.json"
 
 
 def evaluate(dataset: Dataset, results: Results, folder: str | Path) -> dict[str, Any]:
-    """Save the detections, their scores and, for VOC12, the server's archive. No true boxes gives {}."""
+    """Save the detections, their scores and, for VOC12, the server's archive.
+
+    Returns the scores, or {} for a dataset without ground-truth boxes.
+    """
     folder = Path(folder)
     save_results(folder / DETECTIONS, dataset, results)
     for stale in (SCORES, SUBMISSION, ANALYSIS, GALLERIES):

@@ -23,7 +23,11 @@ FILE_MANAGER_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 class ExportFolder:
-    """Hands out paths for new files, by their names relative to the output. Threads may share it."""
+    """Hands out paths for new files, by their names relative to the output. Threads may share it.
+
+    Args:
+        output: the folder in which the finished export appears.
+    """
 
     def __init__(self, output: Path):
         self.output, work = output, output / WORK
@@ -80,8 +84,8 @@ class ExportFolder:
         entries = sorted(self._finished.iterdir(), key=Path.is_file)  # images before the files that list them
         if clashes := [entry.name for entry in entries if os.path.lexists(self.output / entry.name)]:
             raise InputError(
-                f"{self.output} now holds {join_truncated(clashes)}, which the finished export would replace. "
-                "Move them away, and run the command again"
+                f"{self.output} now holds {join_truncated(clashes)}, which the finished export would "
+                "replace. Move them away, and run the command again"
             )
         for entry in entries:
             entry.rename(self.output / entry.name)
@@ -135,5 +139,6 @@ def _refuse_other_files(output: Path) -> None:
         raise InputError(f"{output} is a file, not an empty folder. Choose another")
     if others := sorted(set(os.listdir(output)) - {WORK, *FILE_MANAGER_FILES}):
         raise InputError(
-            f"{output} is not an empty folder ({join_truncated(others)}), and may hold corrected boxes. Choose another"
+            f"{output} is not an empty folder ({join_truncated(others)}), and may hold corrected boxes. "
+            "Choose another"
         )

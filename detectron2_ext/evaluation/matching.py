@@ -1,4 +1,4 @@
-"""Detections set against true boxes by the VOC rule, for AP, CorLoc and the error breakdown."""
+"""Detections matched to the ground truth by the VOC rule, for AP, CorLoc and the error breakdown."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Truth
 from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
-from detectron2_ext.evaluation.overlap import iou
+from detectron2_ext.utils.boxes import iou
 from detectron2_ext.utils.errors import InputError
 
-HIT_IOU = 0.5  # A true positive overlaps by more than this.
+MATCH_IOU = 0.5  # A true positive overlaps by more than this.
 
 # Where a detection is: its image's position in the dataset, and its row in `with_spare(results, image)`.
 PLACE = np.dtype([("image", "i4"), ("row", "i4")])
@@ -37,9 +37,9 @@ class ClassMatches:
 type Matches = dict[str, ClassMatches]  # by class name
 
 
-def truth_of(dataset: Dataset) -> tuple[Truth, ...]:
+def require_ground_truth(dataset: Dataset) -> tuple[Truth, ...]:
     if dataset.truth is None:
-        raise InputError(f"{dataset.name}: no true boxes to score against")
+        raise InputError(f"{dataset.name}: no ground-truth boxes to score against")
     return dataset.truth
 
 
@@ -58,33 +58,40 @@ def with_spare(results: Results, image: int) -> Detections:
 
 def match(dataset: Dataset, results: Results) -> Matches:
     """Matches for each class that the model knows and that has a ground-truth box."""
-    truth, dataset_class = truth_of(dataset), class_map(dataset, results)
+    truth, dataset_class = require_ground_truth(dataset), class_map(dataset, results)
     total = sum(map(len, [*results.detections, *(results.spare or ())]))
     labels, scores, places = np.empty(total, np.int32), np.empty(total), np.empty(total, PLACE)
     matched, is_spare = np.full(total, NOTHING, np.int32), np.zeros(total, bool)
     start = first_object = 0
-    for image, true in enumerate(truth):
+    for image, ground_truth in enumerate(truth):
         if len(detections := with_spare(results, image)):
             rows = slice(start, start := start + len(detections))
             labels[rows], scores[rows] = dataset_class[detections.classes], detections.scores
             places["image"][rows], places["row"][rows] = image, np.arange(len(detections))
             is_spare[rows][len(results.detections[image]) :] = True
-            if len(true.classes):
-                overlaps = iou(detections.boxes, true.boxes) * (labels[rows, None] == true.classes)
+            if len(ground_truth.classes):
+                overlaps = iou(detections.boxes, ground_truth.boxes) * (
+                    labels[rows, None] == ground_truth.classes
+                )
                 nearest = overlaps.argmax(axis=1)
-                objects = np.where(true.difficult[nearest], DIFFICULT, first_object + nearest)
-                matched[rows] = np.where(overlaps.max(axis=1) > HIT_IOU, objects, NOTHING)
-        first_object += len(true.classes)
+                objects = np.where(ground_truth.difficult[nearest], DIFFICULT, first_object + nearest)
+                matched[rows] = np.where(overlaps.max(axis=1) > MATCH_IOU, objects, NOTHING)
+        first_object += len(ground_truth.classes)
 
-    true_images = np.repeat(np.arange(len(truth)), [len(true.classes) for true in truth])
-    true_rows = rows_by_class(np.concatenate([true.classes for true in truth]), len(dataset.classes))
-    difficult = np.concatenate([true.difficult for true in truth])
+    object_images = np.repeat(np.arange(len(truth)), [len(ground_truth.classes) for ground_truth in truth])
+    objects_by_class = rows_by_class(
+        np.concatenate([ground_truth.classes for ground_truth in truth]), len(dataset.classes)
+    )
+    difficult = np.concatenate([ground_truth.difficult for ground_truth in truth])
     known, matches = set(dataset_class.tolist()), {}
     for label, members in enumerate(rows_by_class(labels, len(dataset.classes))):
-        if label not in known or not len(true_rows[label]):
+        if label not in known or not len(objects_by_class[label]):
             continue
         members[:] = members[np.argsort(-scores[members], kind="stable")]
-        images, count = np.unique(true_images[true_rows[label]]), int((~difficult[true_rows[label]]).sum())
+        images, count = (
+            np.unique(object_images[objects_by_class[label]]),
+            int((~difficult[objects_by_class[label]]).sum()),
+        )
         best = members[np.isin(places["image"][members], images) & _is_first(places["image"][members])]
         ranked = members[~is_spare[members] & (matched[members] != DIFFICULT)]
         matches[dataset.classes[label]] = ClassMatches(

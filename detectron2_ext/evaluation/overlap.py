@@ -1,48 +1,21 @@
-"""Overlap between boxes.
-
-Boxes are continuous x1 y1 x2 y2, so plain IoU equals the VOC devkit's IoU of inclusive pixels.
-"""
+"""How well a set of boxes, such as proposals, covers the ground truth."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from detectron2_ext.data.dataset import Truth
-
-
-def to_xywh(boxes: np.ndarray) -> np.ndarray:
-    """[N, 4] -> [N, 4] as COCO's x y w h, in float64, from which float32 corners come back whole."""
-    boxes = np.asarray(boxes, np.float64).reshape(-1, 4)
-    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-
-
-def area(boxes: np.ndarray) -> np.ndarray:
-    """[..., 4] -> [...]"""
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
-def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Shared areas: [N, 4] and [M, 4] -> [N, M]."""
-    width = np.minimum(a[:, None, 2], b[:, 2]) - np.maximum(a[:, None, 0], b[:, 0])
-    height = np.minimum(a[:, None, 3], b[:, 3]) - np.maximum(a[:, None, 1], b[:, 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
-
-
-def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Intersection over union: [N, 4] and [M, 4] of any number type -> [N, M] float64."""
-    a, b = (np.asarray(boxes, np.float64).reshape(-1, 4) for boxes in (a, b))
-    shared = intersection(a, b)
-    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
+from detectron2_ext.utils.boxes import iou, to_xywh  # noqa: F401
 
 
 def recall(truth: Sequence[Truth], boxes: Iterable[np.ndarray], threshold: float = 0.5) -> float:
-    """The percentage of non-difficult true boxes that a box of their image overlaps by over `threshold`.
+    """The percentage of non-difficult objects that a box of their image overlaps by over `threshold`.
 
-    `boxes` gives [N, 4] for each image. The result is NaN when there is no such true box.
+    `boxes` gives [N, 4] for each image. The result is NaN when there is no such object.
     """
     covered = total = 0
-    for true, found in zip(truth, boxes, strict=True):
-        wanted = true.boxes[~true.difficult]
-        covered += int((iou(wanted, found) > threshold).any(axis=1).sum())
-        total += len(wanted)
+    for ground_truth, image_boxes in zip(truth, boxes, strict=True):
+        objects = ground_truth.boxes[~ground_truth.difficult]
+        covered += int((iou(objects, image_boxes) > threshold).any(axis=1).sum())
+        total += len(objects)
     return 100 * covered / total if total else float("nan")

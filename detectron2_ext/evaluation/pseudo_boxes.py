@@ -15,8 +15,8 @@ def pseudo_boxes(
 ) -> Results:
     """Each image's pseudo boxes, best first: the best box of each tag, and the confident boxes of its tags.
 
-    An image whose tags are unknown gets its confident boxes. Without `thresholds`, the dataset's own tags
-    give them. No ground-truth box is read.
+    An image whose tags are unknown gets its confident boxes. Without `thresholds`, they are fitted to the
+    dataset's tags. No ground-truth box is read.
     """
     thresholds = thresholds or fit_thresholds([(dataset, results)])
     labels = class_map(dataset, results)

@@ -22,7 +22,7 @@ from detectron2_ext.data.parsing import class_name, id_key, naming, read_json
 from detectron2_ext.evaluation.class_ids import REMEDY, check_class_ids
 from detectron2_ext.evaluation.detections import Detections, Results
 from detectron2_ext.evaluation.json_list import read_list
-from detectron2_ext.evaluation.overlap import to_xywh
+from detectron2_ext.utils.boxes import to_xywh
 from detectron2_ext.utils.errors import join_truncated
 from detectron2_ext.utils.files import atomic_write, write_text
 
@@ -40,19 +40,19 @@ class Classes(Protocol):
 
 
 def category_ids(dataset: Dataset, results: Classes) -> list[int]:
-    """The `category_id` of each of the model's classes: the dataset's, or its own, or else a free one."""
+    """The `category_id` of each of the model's classes: the dataset's, or the model's, or else a free one."""
     ids = dict(zip(dataset.classes, dataset.category_ids, strict=True))
     taken = set(ids.values())
     free = count(max([0, *taken, *results.category_ids]) + 1)
-    for name, own in zip(results.classes, results.category_ids, strict=True):
+    for name, model_id in zip(results.classes, results.category_ids, strict=True):
         if name not in ids:
-            ids[name] = next(free) if own in taken else own
+            ids[name] = next(free) if model_id in taken else model_id
             taken.add(ids[name])
     return [int(ids[name]) for name in results.classes]
 
 
 def save_results(path: str | Path, dataset: Dataset, results: Results) -> None:
-    spare = results.spare or [found[:0] for found in results.detections]
+    spare = results.spare or [detections[:0] for detections in results.detections]
     stream_results(Path(path), dataset, results, zip(results.detections, spare, strict=True))
 
 
@@ -64,9 +64,9 @@ def stream_results(
     ids, spare = category_ids(dataset, model), []
 
     def detections() -> Iterator[Detections]:
-        for found, lacking in images:
-            spare.append(lacking if len(lacking) else None)
-            yield found
+        for kept, image_spare in images:
+            spare.append(image_spare if len(image_spare) else None)
+            yield kept
 
     _write_rows(path, dataset, model.classes, ids, detections())
     if any(spare):
@@ -111,13 +111,13 @@ def _write_rows(
     with atomic_write(path) as file:
         file.write(b"[")
         separator = "\n"
-        for record, found in zip(dataset.records, detections, strict=True):
-            if not found:
+        for record, kept in zip(dataset.records, detections, strict=True):
+            if not kept:
                 continue
-            if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
+            if not (np.isfinite(kept.boxes).all() and np.isfinite(kept.scores).all()):
                 raise FloatingPointError(f"{record.name}: a detection is not finite. Did training diverge?")
             image = f'"image_id":{json.dumps(record.id)},"file_name":{json.dumps(record.name)}'
-            columns = found.classes.tolist(), to_xywh(found.boxes).tolist(), found.scores.tolist()
+            columns = kept.classes.tolist(), to_xywh(kept.boxes).tolist(), kept.scores.tolist()
             rows = (
                 f'{{{image},{categories[label]},"bbox":{box},"score":{score}}}'
                 for label, box, score in zip(*columns, strict=True)

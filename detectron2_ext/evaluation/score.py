@@ -13,7 +13,12 @@ from detectron2_ext.evaluation.tables import format_table
 
 
 class Curve(NamedTuple):
-    """Precision and recall, from 0 to 1, after each detection from the highest score down. All are [R]."""
+    """A precision-recall curve, with a point after each of R detections, from the highest score down.
+
+    Args:
+        precision, recall: [R], from 0 to 1.
+        scores: [R], the detections' scores.
+    """
 
     precision: np.ndarray
     recall: np.ndarray
@@ -21,7 +26,7 @@ class Curve(NamedTuple):
 
 
 def score(dataset: Dataset, results: Results, matches: Matches | None = None) -> dict[str, Any]:
-    """The dataset's own metrics, overall and under "classes". Classes are matched by name.
+    """The metrics of the dataset's benchmark, overall and under "classes". Classes are matched by name.
 
     A caller that has `match(dataset, results)` may pass it, to save the time.
     """
@@ -33,10 +38,14 @@ def score(dataset: Dataset, results: Results, matches: Matches | None = None) ->
     else:
         classes = {name: _voc_aps(matches.get(name), dataset.metric) for name in names}
         keys = ("AP", "AP_11point", "AP_area")
-        overall = {f"m{key}": mean_of_known(own[key] for own in classes.values()) for key in keys}
-    for name, own in classes.items():
-        own["CorLoc"] = _corloc(matches[name]) if name in matches else None
-    return {**overall, "CorLoc": mean_of_known(own["CorLoc"] for own in classes.values()), "classes": classes}
+        overall = {f"m{key}": mean_of_known(figures[key] for figures in classes.values()) for key in keys}
+    for name, figures in classes.items():
+        figures["CorLoc"] = _corloc(matches[name]) if name in matches else None
+    return {
+        **overall,
+        "CorLoc": mean_of_known(figures["CorLoc"] for figures in classes.values()),
+        "classes": classes,
+    }
 
 
 def curves(dataset: Dataset, results: Results) -> dict[str, Curve]:
@@ -47,20 +56,20 @@ def curves(dataset: Dataset, results: Results) -> dict[str, Curve]:
 def format_scores(scores: dict[str, Any]) -> str:
     """A plain table of what `score` returns."""
     if not scores:
-        return "No true boxes, so no scores."
+        return "There are no scores, since there are no ground-truth boxes."
     overall = {key: value for key, value in scores.items() if key != "classes"}
     keys = ["AP", "CorLoc"] if "mAP" in scores else ["AP", "AP50", "AP75", "CorLoc"]
-    rows = [[name, *(_percent(own[key]) for key in keys)] for name, own in scores["classes"].items()]
+    rows = [[name, *(_percent(figures[key]) for key in keys)] for name, figures in scores["classes"].items()]
     summary = "  ".join(f"{key} {_percent(value)}" for key, value in overall.items())
     return f"{format_table(['class', *keys], rows)}\n\n{summary}"
 
 
 def area_under(precision: np.ndarray, recall: np.ndarray) -> float:
     """AP by the area rule, from a curve's [R] and [R]."""
-    return 100 * float(_best_from_here(precision) @ np.diff(recall, prepend=0))
+    return 100 * float(_precision_envelope(precision) @ np.diff(recall, prepend=0))
 
 
-def _best_from_here(precision: np.ndarray) -> np.ndarray:
+def _precision_envelope(precision: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(precision[::-1])[::-1]
 
 
@@ -77,7 +86,7 @@ def _voc_aps(matches: ClassMatches | None, metric: str) -> dict[str, float | Non
         area = area_under(precision, recall)
         # The levels are Detectron2's to the last bit: its 0.3, 0.6 and 0.7 lie just above those numbers.
         reached = np.searchsorted(recall, np.arange(0.0, 1.1, 0.1))
-        points = 100 * float(np.append(_best_from_here(precision), 0)[reached].mean())
+        points = 100 * float(np.append(_precision_envelope(precision), 0)[reached].mean())
     return {"AP": area if metric == "voc12" else points, "AP_11point": points, "AP_area": area}
 
 

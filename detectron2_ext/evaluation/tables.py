@@ -1,17 +1,15 @@
-"""Plain text tables."""
+"""Tables as text. Cells are never parsed, so a class named 007 stays 007."""
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
+from tabulate import tabulate
 
 
-def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Names on the left, and the other columns aligned right."""
-    lines = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-
-    def padded(column: int, text: str) -> str:
-        gap = " " * (widths[column] - cell_len(text))
-        return gap + text if column else text + gap
-
-    return "\n".join("  ".join(padded(column, text) for column, text in enumerate(line)) for line in lines)
+def format_table(header: Sequence[str], rows: Sequence[Sequence[object]], markdown: bool = False) -> str:
+    """The first column is aligned left, and the others right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    align = ["left"] + ["right"] * (len(header) - 1)
+    if markdown:
+        return tabulate(cells, header, "pipe", disable_numparse=True, colalign=align)
+    # As a row, the header gets no extra padding.
+    return tabulate([header, *cells], tablefmt="plain", disable_numparse=True, colalign=align)

@@ -1,4 +1,4 @@
-"""The score from which a run's boxes count as confident, found from tags alone."""
+"""The score from which a run's boxes count as confident, fitted to tags alone."""
 
 import json
 from array import array
@@ -13,14 +13,14 @@ from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.parsing import naming, read_json
 from detectron2_ext.evaluation.detections import Detections, Results, rows_by_class
 from detectron2_ext.evaluation.matching import class_map
-from detectron2_ext.evaluation.overlap import area, intersection
+from detectron2_ext.utils.boxes import area, intersection
 from detectron2_ext.utils.files import write_text
 
 FILE = "thresholds.json"
-PRIOR_IMAGES = 10  # with this many tagged images, a class's own threshold weighs as much as the shared one
-SHARE_OF_BEST = 0.5  # a box with less than this share of a best box's score is not confident
-LEAST_SCORE = 0.1  # for a run with no thresholds
-NESTED = 0.85
+PRIOR_IMAGES = 10  # see fit_thresholds
+FRACTION_OF_BEST = 0.5  # a box with less than this fraction of a best box's score is not confident
+MIN_SCORE = 0.1  # for a run with no thresholds
+NESTED = 0.85  # a box lies in another when this fraction of its area does
 
 
 class BestScores(NamedTuple):
@@ -65,32 +65,37 @@ def ranking(best: BestScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each distinct score above 0, highest first, and how many tagged and untagged images reach it."""
     levels = np.unique(np.concatenate(best))[::-1]
     levels = levels[levels > 0]
-    tagged, untagged = (len(own) - np.searchsorted(np.sort(own), levels) for own in best)
+    tagged, untagged = (len(scores) - np.searchsorted(np.sort(scores), levels) for scores in best)
     return levels, tagged, untagged
 
 
-def _separate(best: BestScores) -> float:
+def _best_f1_threshold(best: BestScores) -> float:
     """The middle of the gap that tells tagged from untagged images with the best F1.
 
-    Where untagged images are few or easy, that gap is too low for the lesser boxes of tagged ones.
+    When untagged images are few or easy, that is low enough to let in poor boxes of the tagged ones. So it
+    is raised to at least a fraction of the tagged images' median score.
     """
     levels, tagged, untagged = ranking(best)
     last = int((tagged / (tagged + untagged + len(best.tagged))).argmax())
     gap = (levels[last] + np.append(levels, 0)[last + 1]) / 2
-    return float(max(gap, SHARE_OF_BEST * np.median(best.tagged)))
+    return float(max(gap, FRACTION_OF_BEST * np.median(best.tagged)))
 
 
 def fit_thresholds(evaluated: Sequence[tuple[Dataset, Results]]) -> dict[str, float]:
-    """A threshold for each of the model's classes, or {} when no tagged image has a box of its class."""
+    """A threshold for each of the model's classes, or {} when no tagged image has a box of its class.
+
+    Rare classes are pulled toward the global threshold: for a class with n tagged images the result is
+    class_threshold ** w * global_threshold ** (1 - w), where w = n / (n + PRIOR_IMAGES).
+    """
     best = best_scores(evaluated)
-    usable = {name: own for name, own in best.items() if own.tagged.any()}
+    usable = {name: scores for name, scores in best.items() if scores.tagged.any()}
     if not usable:
         return {}
-    shared = _separate(_joined(usable.values()))
-    thresholds = dict.fromkeys(evaluated[0][1].classes, shared)
-    for name, own in usable.items():
-        weight = len(own.tagged) / (len(own.tagged) + PRIOR_IMAGES)
-        thresholds[name] = _separate(own) ** weight * shared ** (1 - weight)
+    global_threshold = _best_f1_threshold(_joined(usable.values()))
+    thresholds = dict.fromkeys(evaluated[0][1].classes, global_threshold)
+    for name, scores in usable.items():
+        weight = len(scores.tagged) / (len(scores.tagged) + PRIOR_IMAGES)
+        thresholds[name] = _best_f1_threshold(scores) ** weight * global_threshold ** (1 - weight)
     return thresholds
 
 
@@ -113,16 +118,16 @@ def load_thresholds(folder: Path, trained_on_only: bool = False) -> dict[str, fl
         return {name: float(value) for name, value in saved["classes"].items()}
 
 
-def confident(found: Detections, classes: Sequence[str], thresholds: Mapping[str, float]) -> np.ndarray:
+def confident(detections: Detections, classes: Sequence[str], thresholds: Mapping[str, float]) -> np.ndarray:
     """[D] bool: the boxes that reach their class's threshold and lie in no better box of their class.
 
     A class without a threshold needs half the score of the image's best box.
     """
-    otherwise = max(SHARE_OF_BEST * found.scores.max(initial=0), LEAST_SCORE)
-    keep = found.scores >= np.array([thresholds.get(classes[c], otherwise) for c in found.classes])
+    otherwise = max(FRACTION_OF_BEST * detections.scores.max(initial=0), MIN_SCORE)
+    keep = detections.scores >= np.array([thresholds.get(classes[c], otherwise) for c in detections.classes])
     rows = np.flatnonzero(keep)
-    rows = rows[np.argsort(-found.scores[rows], kind="stable")]
-    boxes, labels = found.boxes[rows], found.classes[rows]
+    rows = rows[np.argsort(-detections.scores[rows], kind="stable")]
+    boxes, labels = detections.boxes[rows], detections.classes[rows]
     inside = (intersection(boxes, boxes) >= NESTED * area(boxes)[:, None]) & (labels[:, None] == labels)
     keep[rows] = ~np.tril(inside, -1).any(axis=1)
     return keep

@@ -1,1 +1,1 @@
-"""Errors, files, progress and drawing. Nothing here knows a dataset or a model."""
+"""Errors, files, progress, box geometry and drawing. Nothing here knows a dataset or a model."""

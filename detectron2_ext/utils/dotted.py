@@ -1,4 +1,4 @@
-"""Nested settings as dotted keys. It stands apart from the config package, which imports torch."""
+"""Nested settings as dotted keys."""
 
 from collections.abc import Iterator
 from typing import Any

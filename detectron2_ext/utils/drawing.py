@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from detectron2_ext.evaluation.overlap import intersection
+from detectron2_ext.utils.boxes import intersection
 
 # Bright enough to carry black text
 COLOURS = (
@@ -18,6 +18,7 @@ COLOURS = (
 
 @cache
 def font(size: int) -> ImageFont.FreeTypeFont:
+    """Matplotlib's copy of DejaVu Sans, which has far more scripts than Pillow's built-in font."""
     return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
 
 

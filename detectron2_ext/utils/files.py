@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from platformdirs import user_cache_path
+
 
 def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cpe-wsod"
-    return Path(os.environ.get("CPE_CACHE") or default)
+    """$CPE_CACHE, or else the system's place for caches: ~/.cache/cpe-wsod on Linux."""
+    return Path(os.environ.get("CPE_CACHE") or user_cache_path("cpe-wsod", appauthor=False)).expanduser()
 
 
 def cache_dir(name: str) -> Path:
@@ -57,5 +59,6 @@ def atomic_write(path: str | Path, durable: bool = True) -> Iterator[BinaryIO]:
 
 
 def write_text(path: str | Path, text: str) -> None:
+    """Atomically, as UTF-8, with the same line ends on every system."""
     with atomic_write(path) as file:
         file.write(text.encode())

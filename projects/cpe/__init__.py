@@ -15,16 +15,35 @@ if TYPE_CHECKING:
     from detectron2_ext.utils.errors import InputError
 
     from .api.fitting import fit
+    from .api.inference import export_boxes, predict_images
+    from .api.results import report_runs, score
+    from .api.training import train
     from .detector import Detector, Prediction
 
-__all__ = ["CONFIGS", "Detector", "InputError", "Prediction", "fit"]
+__all__ = [
+    "CONFIGS",
+    "Detector",
+    "InputError",
+    "Prediction",
+    "export_boxes",
+    "fit",
+    "predict_images",
+    "report_runs",
+    "score",
+    "train",
+]
 
 # No name here may be a submodule's too: importing that submodule would replace it.
 _MODULES = {
     "Detector": ".detector",
     "InputError": "detectron2_ext.utils.errors",
     "Prediction": ".detector",
+    "export_boxes": ".api.inference",
     "fit": ".api.fitting",
+    "predict_images": ".api.inference",
+    "report_runs": ".api.results",
+    "score": ".api.results",
+    "train": ".api.training",
 }
 
 

@@ -1,4 +1,4 @@
-"""The picture of `cpe predict --explain`: a box with its four strips, beside a part of it with its own."""
+"""The picture of `cpe predict --explain`: a detection and an object part, each with its four strips."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from .explain import Explained
 WIDTH, TALLEST, MARGIN = 720, 720, 36  # of a panel's picture, and around it
 TITLE, BAR = 48, 30  # the heights of a panel's title and of each side's bar
 INK, GREY, TRACK = "#1b1f24", "#5c6670", "#e9ecef"
-BOX_COLOURS = ("#ffd23f", "#ffffff")  # the whole, the part
+BOX_COLOURS = ("#ffd23f", "#ffffff")  # the detection, the object part
 STRIP = (0, 114, 255)
 
 
@@ -25,11 +25,15 @@ def draw_explanations(image: np.ndarray, pairs: Sequence[Sequence[Explained]]) -
         zoom = min(WIDTH / (window[2] - window[0]), TALLEST / (window[3] - window[1]))
         width, height = np.maximum((zoom * (window[2:] - window[:2])).round(), 1).astype(int).tolist()
         crop = picture.resize((width, height), Image.Resampling.LANCZOS, tuple(window), reducing_gap=3)
-        limit = float(np.nan_to_num(np.abs([each.contrast for each in pair])).max()) or 1.0
+        limit = float(np.nan_to_num(np.abs([explained.contrast for explained in pair])).max()) or 1.0
         panels = []
-        for each, title, colour in zip(pair, ("Detection", "Best part of it"), BOX_COLOURS, strict=False):
-            boxes = (np.vstack([each.box, each.strips]) - np.tile(window[:2], 2)) * zoom
-            panels.append(_panel(_overlaid(crop, boxes, each.contrast, limit, colour), title, each, limit))
+        for explained, title, colour in zip(
+            pair, ("Detection", "Best part of it"), BOX_COLOURS, strict=False
+        ):
+            boxes = (np.vstack([explained.box, explained.strips]) - np.tile(window[:2], 2)) * zoom
+            panels.append(
+                _panel(_overlaid(crop, boxes, explained.contrast, limit, colour), title, explained, limit)
+            )
         rows.append(panels)
 
     size = MARGIN + max(map(len, rows)) * (WIDTH + MARGIN), MARGIN + sum(r[0].height + MARGIN for r in rows)
@@ -42,8 +46,8 @@ def draw_explanations(image: np.ndarray, pairs: Sequence[Sequence[Explained]]) -
 
 
 def _window(pair: Sequence[Explained], size: tuple[int, int]) -> np.ndarray:
-    """[4] the part of the image around the boxes and their strips, 4 to 3 where the image allows."""
-    boxes = np.vstack([np.vstack([each.box, each.strips]) for each in pair]).astype(np.float64)
+    """[4] the region of the image around the boxes and their strips, 4 to 3 where the image allows."""
+    boxes = np.vstack([np.vstack([explained.box, explained.strips]) for explained in pair]).astype(np.float64)
     low, high = boxes[:, :2].min(0), boxes[:, 2:].max(0)
     shape = np.array([4, 3])
     extent = np.minimum(shape * max(1.3 * ((high - low) / shape).max(), 1), size)
@@ -54,7 +58,7 @@ def _window(pair: Sequence[Explained], size: tuple[int, int]) -> np.ndarray:
 def _overlaid(
     crop: Image.Image, boxes: np.ndarray, contrast: np.ndarray, limit: float, colour: str
 ) -> Image.Image:
-    """`boxes` [5, 4] are the box and its strips. A strip is the more opaque, the higher its contrast."""
+    """`boxes` [5, 4] are the box and its strips. Strips with higher contrast are more opaque."""
     picture = crop.copy()
     pen = ImageDraw.Draw(picture, "RGBA")
     used = [side for side in range(4) if not np.isnan(contrast[side])]
@@ -75,18 +79,24 @@ def _overlaid(
     return picture
 
 
-def _panel(picture: Image.Image, title: str, each: Explained, limit: float) -> Image.Image:
+def _panel(picture: Image.Image, title: str, explained: Explained, limit: float) -> Image.Image:
     top = TITLE + picture.height + 12
     panel = Image.new("RGB", (WIDTH, top + 5 * BAR), "white")
     panel.paste(picture, ((WIDTH - picture.width) // 2, TITLE))
     pen = ImageDraw.Draw(panel)
     pen.text(
-        (0, TITLE / 2 - 4), shortened(f"{title}: {each.name}", font(26), WIDTH - 160), INK, font(26), "lm"
+        (0, TITLE / 2 - 4),
+        shortened(f"{title}: {explained.name}", font(26), WIDTH - 160),
+        INK,
+        font(26),
+        "lm",
     )
-    pen.text((WIDTH, TITLE / 2 - 4), f"score {each.score:.2f}", INK, font(26), "rm")
-    used = each.contrast[~np.isnan(each.contrast)]
+    pen.text((WIDTH, TITLE / 2 - 4), f"score {explained.score:.2f}", INK, font(26), "rm")
+    used = explained.contrast[~np.isnan(explained.contrast)]
     mean = used.mean() if len(used) else np.nan
-    for line, (name, value) in enumerate([*zip(SIDES, each.contrast, strict=True), ("mean contrast", mean)]):
+    for line, (name, value) in enumerate(
+        [*zip(SIDES, explained.contrast, strict=True), ("mean contrast", mean)]
+    ):
         y, left, right, is_mean = top + (line + 0.5) * BAR, 160, WIDTH - 90, line == len(SIDES)
         pen.text((0, y), name, INK if is_mean else GREY, font(20), "lm")
         pen.rectangle((left, y - 8, right, y + 8), TRACK)

@@ -1,4 +1,4 @@
-"""Generated pictures that pose the paper's problem: a small, telling head on a larger, plainer body."""
+"""Generated pictures with the paper's problem: a small, discriminative head on a larger, plainer body."""
 
 import io
 from pathlib import Path
@@ -52,7 +52,10 @@ def make_picture(rng: np.random.Generator) -> tuple[Image.Image, list[tuple[str,
 
 
 def write_split(folder: Path, split: str, count: int, seed: int) -> Path:
-    """Write `count` pictures in the VOC layout, and return the split's file. It replaces only its own."""
+    """Write `count` pictures in the VOC layout, and return the split's file.
+
+    A file that is in the way and was not generated here is refused.
+    """
     rng = np.random.default_rng(seed)
     ids = [f"{split}_{i:04d}" for i in range(count)]
     listing = folder / "ImageSets" / "Main" / f"{split}.txt"
@@ -67,7 +70,7 @@ def write_split(folder: Path, split: str, count: int, seed: int) -> Path:
         texts[folder / "Annotations" / f"{image_id}.xml"] = f"<annotation>{rows}</annotation>\n"
         picture.save(jpeg := io.BytesIO(), "JPEG", quality=95)
         images[folder / "JPEGImages" / f"{image_id}.jpg"] = jpeg.getvalue()
-    foreign = [path for path in texts if path.exists() and path.read_text(errors="replace") != texts[path]]
+    foreign = [path for path in texts if path.exists() and path.read_text("utf-8", "replace") != texts[path]]
     foreign += [path for path in images if path.exists() and not _same_picture(path, images[path])]
     if foreign:
         raise InputError(f"these are not generated files, and would be replaced: {join_truncated(foreign)}")

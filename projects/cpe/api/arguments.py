@@ -1,11 +1,12 @@
 """The kinds of argument that the functions share."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from detectron2_ext.utils.dotted import dotted
+from detectron2_ext.utils.errors import InputError
 
 type StrPath = str | os.PathLike[str]
 type Options = Mapping[str, Any]  # config keys, dotted or nested: {"SOLVER.EPOCHS": 8}
@@ -34,3 +35,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}, and must be one of {', '.join(choices)}")

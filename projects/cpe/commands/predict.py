@@ -1,10 +1,10 @@
 """cpe predict: detect objects in images, and draw them."""
 
 import argparse
-import sys
 from pathlib import Path
 
-from detectron2_ext.utils.errors import InputError
+from ..api.inference import predict_images
+from .flags import add_device, add_trust_code
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,42 +20,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="draw every box that scores T or more, in place of the run's confident boxes",
     )
     parser.add_argument(
-        "--explain", action="store_true", help="also draw the strips and contrast of boxes and of their parts"
+        "--explain", action="store_true", help="also draw the strips and contrast of boxes and object parts"
     )
     parser.add_argument("--proposals", metavar="FILE", default="", help="in place of the built-in search")
-    parser.add_argument(
-        "--device",
-        default="auto",
-        help="auto (the default: a CUDA GPU if there is one), cpu, cuda, cuda:N or mps (untested)",
-    )
-    parser.add_argument("--trust-code", action="store_true", help="run the Python files that RUN holds")
+    add_device(parser)
+    add_trust_code(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.threshold is not None and not 0 <= args.threshold <= 1:
-        raise InputError(f"--threshold is {args.threshold:g}, and must be from 0 to 1")
+    written = predict_images(
+        args.folder,
+        args.inputs,
+        args.output,
+        threshold=args.threshold,
+        explain=args.explain,
+        proposals=args.proposals,
+        device=args.device,
+        trust_code=args.trust_code,
+    )
 
-    from detectron2_ext.data.checks import check_left_out
-
-    from ..detector import Detector
-    from ..predict import gather, list_reasons, predict
     from ..predict_folder import EXPLAINED, PICTURES, SKIPPED
 
-    dataset, detector = gather(args.inputs, args.output), Detector(args.folder, args.device, args.trust_code)
-    for warning in check_left_out(dataset):
-        print(f"warning: {warning}", file=sys.stderr)
-    if args.threshold is None and not detector.thresholds:
-        print(
-            f"{args.folder} has not been evaluated on tagged images, so it has no thresholds. Boxes with "
-            "half the score of their image's best are drawn. --threshold sets your own.",
-            file=sys.stderr,
-        )
-    summary = predict(detector, dataset, args.output, args.threshold, args.explain, args.proposals)
-    print(f"Images: {summary.images}. Boxes drawn: {summary.boxes}, in {args.output / PICTURES}")
+    folder = written.path.parent
+    print(f"Images: {written.images}. Boxes drawn: {written.boxes}, in {folder / PICTURES}")
     if args.explain:
-        print(f"Their strips and contrast are in {args.output / EXPLAINED}")
-    print(f"All boxes are in {args.output / 'detections.json'}")
-    if summary.unusable:
-        print(f"warning: these images cannot be used:\n  {list_reasons(summary.unusable)}", file=sys.stderr)
-    if skipped := len(summary.unusable) + len(dataset.left_out):
-        print(f"Files skipped: {skipped}, listed in {args.output / SKIPPED}")
+        print(f"Their strips and contrast are in {folder / EXPLAINED}")
+    print(f"All boxes are in {written.path}")
+    if written.skipped:
+        print(f"Files skipped: {len(written.skipped)}, listed in {folder / SKIPPED}")

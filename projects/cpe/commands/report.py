@@ -4,20 +4,17 @@ import argparse
 import sys
 from pathlib import Path
 
+from ..api.results import TABLE_FORMATS, report_runs
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", metavar="RUN", type=Path, nargs="+", help="run folders; seeds are grouped")
-    parser.add_argument("--format", choices=("markdown", "csv", "latex"), default="markdown")
+    parser.add_argument("--format", choices=TABLE_FORMATS, default="markdown")
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..report.page import check_page, write_page_of
-    from ..report.runs import read_run
-    from ..report.table import FORMATS, tabulate
+    from detectron2_ext.runs import REPORT
 
-    runs = [read_run(folder) for folder in {folder.resolve(): folder for folder in args.folders}.values()]
-    for each in runs:
-        check_page(each)
-    print(FORMATS[args.format](tabulate(runs)), flush=True)
-    for each in runs:
-        print(f"Wrote {write_page_of(each)}", file=sys.stderr)
+    print(report_runs(args.folders, format=args.format), flush=True)
+    for folder in dict.fromkeys(args.folders):
+        print(f"Wrote {folder / REPORT}", file=sys.stderr)

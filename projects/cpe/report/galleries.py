@@ -24,7 +24,7 @@ from detectron2_ext.utils.files import write_text
 from .runs import Evaluation, read_object
 
 PICTURES, SIDE = 12, 480
-TRUE_COLOUR = "#2ee6c8"
+GROUND_TRUTH_COLOUR = "#2ee6c8"
 
 # The best box of one class in one image: `row` is its place among the image's detections, and `label` the
 # model's class. `kind` is an index into the breakdown's KINDS, or one of the three below.
@@ -88,7 +88,7 @@ def _choose(dataset: Dataset, results: Results) -> dict[str, np.ndarray]:
     if dataset.truth:
         correct = kinds == KINDS.index(HIT)
         return {
-            "Best: the most confident hits": _varied(cases[correct]),
+            "Best: the most confident true positives": _varied(cases[correct]),
             "Worst: the most confident misplaced boxes": _varied(cases[(kinds >= 0) & ~correct]),
             **absent,
         }
@@ -109,7 +109,7 @@ def _varied(cases: np.ndarray) -> np.ndarray:
 
 
 def _drawn(dataset: Dataset, results: Results, cases: np.ndarray) -> Iterator[dict[str, Any]]:
-    """A picture for each image's first case. Images that cannot be read are passed over."""
+    """A picture for each image's first case. Images that cannot be read are skipped."""
     dataset_class = class_map(dataset, results)
     for case in cases[np.sort(np.unique(cases["image"], return_index=True)[1])]:
         image, row, label, kind, _ = case.item()
@@ -122,7 +122,7 @@ def _drawn(dataset: Dataset, results: Results, cases: np.ndarray) -> Iterator[di
         if dataset.truth:
             truth = dataset.truth[image]
             for box in truth.boxes[truth.classes == dataset_class[label]]:
-                pen.rectangle((box * scale).tolist(), outline=TRUE_COLOUR, width=3)
+                pen.rectangle((box * scale).tolist(), outline=GROUND_TRUTH_COLOUR, width=3)
         pen.rectangle((detections.boxes[row] * scale).tolist(), outline=COLOURS[0], width=4)
         picture.save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0)
         caption = KINDS[kind] if kind >= 0 else ""

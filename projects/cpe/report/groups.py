@@ -24,13 +24,21 @@ NAMED_KEYS = 4  # with more differences than this, a row goes by its folder's na
 
 @dataclass
 class Group:
+    """Runs that differ only in their seed: one row of the results table.
+
+    Args:
+        settings: the config values that affect the result, by dotted key.
+        runs: one for each seed.
+        name: the row's name.
+    """
+
     settings: dict[str, Any]
     runs: list[Run] = field(default_factory=list)
     name: str = ""
 
 
 def group_runs(runs: Sequence[Run]) -> list[Group]:
-    """In the order given. A second run of one seed starts a new group: it says nothing about the spread."""
+    """In the order given. A second run of one seed starts a new group: it says nothing about the variance."""
     groups: list[Group] = []
     for run in runs:
         settings = {key: _portable(value) for key, value in run.settings.items() if key not in IGNORED}
@@ -46,9 +54,7 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     for group, name, folder in zip(groups, names, folders, strict=True):
         if len(groups) == 1:
             shared = os.path.commonprefix([os.path.abspath(x.folder) for x in group.runs])
-            if (
-                len(group.runs) > 1
-            ):  # voc07/seed0 and voc07/seed1, like voc07_seed0 and voc07_seed1, are voc07
+            if len(group.runs) > 1:  # voc07/seed0 and voc07/seed1, or voc07_seed0 and voc07_seed1, are voc07
                 shared = shared.removesuffix("seed").rstrip("_-. " + os.sep)
             group.name = PurePath(shared).name or "base"
         elif names.count(name) > 1 or len(name) > NAMED_KEYS:
@@ -61,19 +67,21 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
 def tails(paths: Sequence[str], separator: str = "/") -> list[str]:
     """The shortest end of each path that no other one has."""
     split = {path: path.split(separator) for path in paths}
-    found = {}
-    for path, parts in split.items():
-        others = [other for other in split.values() if other is not parts]
-        unique = (n for n in range(1, len(parts)) if all(other[-n:] != parts[-n:] for other in others))
-        found[path] = separator.join(parts[-next(unique, len(parts)) :])
-    return [found[path] for path in paths]
+    endings = {}
+    for path, pieces in split.items():
+        others = [other for other in split.values() if other is not pieces]
+        unique = (n for n in range(1, len(pieces)) if all(other[-n:] != pieces[-n:] for other in others))
+        endings[path] = separator.join(pieces[-next(unique, len(pieces)) :])
+    return [endings[path] for path in paths]
 
 
 def _differences(groups: Sequence[Group]) -> list[list[str]]:
     """Each group's KEY=value for the keys that vary. Among several, it leaves out what most groups share."""
     keys = sorted({key for group in groups for key in group.settings} - set(DERIVED), key=_importance)
     values = {key: Counter(repr(g.settings[key]) for g in groups if key in g.settings) for key in keys}
-    keys = [key for key in keys if len(values[key]) > 1]  # a part's options are there only where it is used
+    keys = [
+        key for key in keys if len(values[key]) > 1
+    ]  # a component's options are there only where it is used
     names: list[list[str]] = [[] for _ in groups]
     for key, label in zip(keys, tails(keys, "."), strict=True):
         usual, count = values[key].most_common(1)[0]
@@ -88,7 +96,7 @@ def _differences(groups: Sequence[Group]) -> list[list[str]]:
 
 
 def _importance(key: str) -> tuple[bool, int, str]:
-    """The method comes first, and the choice of a part before its options."""
+    """The method comes first, and the choice of a component before its options."""
     return not key.startswith("WSOD."), key.count("."), key
 
 

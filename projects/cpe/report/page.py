@@ -1,6 +1,7 @@
 """RUN/report.html: one page that needs no script and no network."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from detectron2_ext.data.parsing import naming
 from detectron2_ext.evaluation.breakdown import MISSED
 from detectron2_ext.evaluation.thresholds import load_thresholds
-from detectron2_ext.runs import EVAL, REPORT, check_report
+from detectron2_ext.runs import EVAL, REPORT, check_report, read_metrics
 from detectron2_ext.utils.errors import join_truncated
 from detectron2_ext.utils.files import atomic_write
 
@@ -24,9 +25,9 @@ LOSS_POINTS = 200
 CURVES = 100  # the most precision-recall curves drawn for a dataset
 
 
-def write_page(run: Path) -> Path:
+def write_page(run: str | os.PathLike[str]) -> Path:
     """Write the run's report.html, and return its path."""
-    check_page(content := read_run(Path(run)))
+    check_page(content := read_run(Path(run).expanduser()))
     return write_page_of(content)
 
 
@@ -46,7 +47,7 @@ def write_page_of(run: Run) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    thresholds, log = load_thresholds(run.folder / EVAL), list(run.metrics())
+    thresholds, log = load_thresholds(run.folder / EVAL), read_metrics(run.folder)
     names = sorted({key for row in log for key in row if "loss" in key}, key=lambda k: (k != "total_loss", k))
     with naming(run.folder):
         classes = set(run.settings.get("DATASETS.CLASSES") or ())
@@ -71,10 +72,18 @@ def _warnings(run: Run, classes: set[str]) -> list[tuple[str, str]]:
     return [(each.name, short_paths(text, classes)) for each in evaluations for text in each.warnings]
 
 
+def _relation_to_training(evaluation: Evaluation) -> str:
+    # Without an analysis the number of images is unknown. Unless most are training images, some are not.
+    images = evaluation.analysis.get("images", evaluation.overlap if evaluation.trained_on else math.inf)
+    if 0 < evaluation.overlap < images:
+        return "partly trained on"
+    return "trained on" if evaluation.trained_on else "not trained on"
+
+
 def _section(evaluation: Evaluation) -> dict[str, Any]:
     analysis, scores = evaluation.analysis, evaluation.scores.get("classes", {})
     tags, errors = analysis.get("tags", {}), analysis.get("errors", {})
-    curves = analysis.get("curves") or {name: own["curve"] for name, own in tags.items()}
+    curves = analysis.get("curves") or {name: agreement["curve"] for name, agreement in tags.items()}
     classes = [
         {
             "name": name,
@@ -86,10 +95,12 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
             "errors": errors.get("best", {}).get(name),
             "curve": curves.get(name),
         }
-        for name in sorted({*tags, *(name for name, own in scores.items() if own["CorLoc"] is not None)})
+        for name in sorted(
+            {*tags, *(name for name, figures in scores.items() if figures["CorLoc"] is not None)}
+        )
     ]
     commonest = sorted(
-        (own for own in classes if own["curve"] is not None), key=lambda x: -(x["images"] or 0)
+        (row for row in classes if row["curve"] is not None), key=lambda x: -(x["images"] or 0)
     )
     totals: dict[str, Counter[str]] = {view: Counter() for view in errors}
     for view, by_class in errors.items():
@@ -103,9 +114,10 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
         ),
         "excluded": join_truncated(map(short_value, evaluation.excluded)),
         "images": analysis.get("images"),
+        "relation": _relation_to_training(evaluation),
         "classes": classes,
-        "absent": len(scores.keys() - {own["name"] for own in classes}),
-        "curves": sorted(commonest[:CURVES], key=lambda own: own["name"]),
+        "absent": len(scores.keys() - {row["name"] for row in classes}),
+        "curves": sorted(commonest[:CURVES], key=lambda row: row["name"]),
         "more_curves": len(commonest[CURVES:]),
         "missed": totals.get("ranked", Counter()).pop(MISSED, 0),  # objects, where the rest are detections
         "totals": totals,
@@ -120,7 +132,7 @@ def _loss_chart(name: str, log: Sequence[dict[str, Any]]) -> dict[str, Any] | No
     if not len(points):
         return None
     last_iteration = points[:, 0].max()
-    points = np.array([part.mean(0) for part in np.array_split(points, min(len(points), LOSS_POINTS))])
+    points = np.array([chunk.mean(0) for chunk in np.array_split(points, min(len(points), LOSS_POINTS))])
     low = min(points[:, 1].min(), 0)
     span = 1.05 * (points[:, 1].max() - low) or 1
     return {

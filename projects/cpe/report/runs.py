@@ -1,9 +1,7 @@
-"""A run folder, read as plain data."""
+"""What a report shows of a run. `detectron2_ext.runs` finds and reads the run's files."""
 
 import hashlib
-import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +12,7 @@ from detectron2_ext import runs
 from detectron2_ext.data.checks import check_tags
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.data.parsing import naming, read_json, read_text
+from detectron2_ext.data.parsing import naming, read_json
 from detectron2_ext.evaluation.analysis import analyse, images_with_tags, without_certain_tags
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, SCORES
@@ -23,7 +21,11 @@ from detectron2_ext.utils.errors import InputError
 
 
 class Evaluation:
-    """One dataset's folder under RUN/eval."""
+    """A run's results on one dataset.
+
+    Args:
+        folder: the dataset's folder under RUN/eval.
+    """
 
     def __init__(self, folder: Path):
         self.folder, self.name = folder, folder.name
@@ -31,6 +33,7 @@ class Evaluation:
             about = read_json(folder / ABOUT)
             self.spec, self.first = str(about["dataset"]), int(about["first"])
             self.trained_on = bool(about["trained_on"])
+            self.overlap = int(about.get("overlap", 0))  # how many of its images are training images
             self.excluded = [str(name) for name in about.get("excluded", ())]
             self._warnings = [str(text) for text in about["warnings"]] if "warnings" in about else None
         self.spec = "::".join(map(os.path.expanduser, self.spec.split("::")))
@@ -89,9 +92,17 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Run:
+    """A stored run.
+
+    Args:
+        folder: the run folder.
+        settings: its config, by dotted key.
+        evaluations: one for each dataset, those that it was not trained on first.
+    """
+
     folder: Path
-    settings: dict[str, Any]  # by dotted key
-    evaluations: list[Evaluation]  # unseen datasets first
+    settings: dict[str, Any]
+    evaluations: list[Evaluation]
 
     @property
     def name(self) -> str:
@@ -107,21 +118,11 @@ class Run:
             for path in paths
         ]
 
-    def metrics(self) -> Iterator[dict[str, Any]]:
-        """The lines of the training log. One that a kill cut short is left out."""
-        path = self.folder / runs.METRICS
-        for line in read_text(path).splitlines() if path.exists() else ():
-            with suppress(ValueError):
-                if isinstance(row := json.loads(line), dict) and "iteration" in row:
-                    yield row
-
 
 def read_run(folder: Path) -> Run:
-    if not (settings := runs.settings(folder)):
-        cause = "is damaged, or no run wrote it" if (folder / runs.CONFIG).exists() else "is missing"
-        raise InputError(f"{folder}: not a run folder. Its {runs.CONFIG} {cause}")
-    evaluations = [Evaluation(about.parent) for about in sorted(folder.glob(f"{runs.EVAL}/*/{ABOUT}"))]
-    return Run(folder, settings, sorted(evaluations, key=lambda each: each.trained_on))
+    settings = runs.required_settings(folder)
+    evaluations = map(Evaluation, runs.evaluation_folders(folder))
+    return Run(folder, settings, sorted(evaluations, key=lambda evaluation: evaluation.trained_on))
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len
+from detectron2_ext.evaluation.tables import format_table
 
 from .groups import group_runs, tails
 from .runs import Run
@@ -20,36 +20,55 @@ LATEX = {
 
 
 class Row(NamedTuple):
+    """A group of runs.
+
+    Args:
+        name: the settings that set the group apart.
+        seeds: how many runs it has.
+        cells: for each column, the figures of the runs that have one.
+    """
+
     name: str
     seeds: int
-    cells: list[list[float]]  # for each column, the figures of the seeds that have it
+    cells: list[list[float]]
 
 
 class Table(NamedTuple):
+    """The results table: the titles of the `columns` of figures, and its `rows`."""
+
     columns: list[str]
     rows: list[Row]
 
 
-def tabulate(runs: Sequence[Run]) -> Table:
+def results_table(runs: Sequence[Run]) -> Table:
     """A column for each dataset and figure. Two datasets of one name stay apart."""
-    evaluations = sorted((each for run in runs for each in run.evaluations), key=lambda x: x.trained_on)
-    names = {(each.spec, each.first): each.name for each in evaluations}
+    evaluations = sorted(
+        (evaluation for run in runs for evaluation in run.evaluations), key=lambda x: x.trained_on
+    )
+    names = {(evaluation.spec, evaluation.first): evaluation.name for evaluation in evaluations}
     paths = tails([spec for spec, _ in names])
     labels = {
         key: name if list(names.values()).count(name) == 1 else f"{path}, {key[1] or 'all'} images"
         for (key, name), path in zip(names.items(), paths, strict=True)
     }
     groups = group_runs(runs)
-    found: dict[str, list[list[float]]] = {}
-    rows = {id(each): row for row, g in enumerate(groups) for run in g.runs for each in run.evaluations}
-    for each in evaluations:
-        for figure, value in each.figures().items():
-            column = found.setdefault(f"{figure} ({labels[each.spec, each.first]})", [[] for _ in groups])
+    columns: dict[str, list[list[float]]] = {}
+    rows = {
+        id(evaluation): row
+        for row, g in enumerate(groups)
+        for run in g.runs
+        for evaluation in run.evaluations
+    }
+    for evaluation in evaluations:
+        for figure, value in evaluation.figures().items():
+            column = columns.setdefault(
+                f"{figure} ({labels[evaluation.spec, evaluation.first]})", [[] for _ in groups]
+            )
             if value is not None:
-                column[rows[id(each)]].append(value)
+                column[rows[id(evaluation)]].append(value)
     return Table(
-        list(found),
-        [Row(g.name, len(g.runs), [x[row] for x in found.values()]) for row, g in enumerate(groups)],
+        list(columns),
+        [Row(g.name, len(g.runs), [x[row] for x in columns.values()]) for row, g in enumerate(groups)],
     )
 
 
@@ -57,15 +76,8 @@ def as_markdown(table: Table) -> str:
     def escaped(text: str) -> str:
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
-    lines = [[escaped(cell) for cell in line] for line in _lines(table)]
-    widths = [max(3, *map(cell_len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-
-    def padded(column: int, text: str) -> str:
-        gap = " " * (widths[column] - cell_len(text))
-        return gap + text if column else text + gap
-
-    return "\n".join(f"| {' | '.join(padded(*cell) for cell in enumerate(line))} |" for line in lines)
+    header, *rows = ([escaped(cell) for cell in line] for line in _lines(table))
+    return format_table(header, rows, markdown=True)
 
 
 def as_latex(table: Table) -> str:
@@ -103,5 +115,7 @@ def _lines(table: Table) -> list[list[str]]:
 def _cell(values: list[float], seeds: int) -> str:
     if not values:
         return "n/a"
-    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.1f}{spread}" + (f" (n={len(values)})" if len(values) < seeds else "")
+    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{statistics.mean(values):.1f}{deviation}" + (
+        f" (n={len(values)})" if len(values) < seeds else ""
+    )

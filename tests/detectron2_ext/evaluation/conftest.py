@@ -36,11 +36,11 @@ def make_results():
     def make(*images, classes=CLASSES):
         detections = [
             Detections(
-                np.array([item[1] for item in found], np.float32).reshape(-1, 4),
-                np.array([item[2] for item in found], np.float32),
-                np.array([classes.index(item[0]) for item in found], int),
+                np.array([item[1] for item in detected], np.float32).reshape(-1, 4),
+                np.array([item[2] for item in detected], np.float32),
+                np.array([classes.index(item[0]) for item in detected], int),
             )
-            for found in images
+            for detected in images
         ]
         return Results(classes, tuple(range(1, len(classes) + 1)), detections)
 
@@ -67,7 +67,7 @@ def scene(request):
 def coco_scene(scene, tmp_path):
     """The scene's objects as a COCO file with crowds, mask areas, unordered ids and no `info`."""
     ids = dict(zip(CLASSES, (90, 3, 7), strict=True))
-    objects = [(100 - i, *item) for i, own in enumerate(scene[0]) for item in own]
+    objects = [(100 - i, *item) for i, entry in enumerate(scene[0]) for item in entry]
     data = {
         "images": [{"id": 100 - i, "file_name": f"{i}.jpg"} for i in range(len(scene[0]))],
         "categories": [{"id": key, "name": name} for name, key in ids.items()],

@@ -38,7 +38,7 @@ def test_both_views(make_dataset, make_results):
 
     def seen(view):
         counts = breakdown(dataset, results, view=view)
-        return {name: {kind: n for kind, n in own.items() if n} for name, own in counts.items()}
+        return {name: {kind: n for kind, n in entry.items() if n} for name, entry in counts.items()}
 
     assert seen("best") == {"cat": {"hit": 1, "part of the object": 1}, "dog": {"missed": 1}}
     assert seen("ranked")["cat"] == {"hit": 1, "duplicate": 1, "background": 1, "missed": 2}
@@ -48,5 +48,9 @@ def test_both_views(make_dataset, make_results):
 
 def test_hits_are_corloc(scene, make_dataset, make_results):
     dataset, results = make_dataset(*scene[0]), make_results(*scene[1])
-    shares = {name: 100 * own["hit"] / sum(own.values()) for name, own in breakdown(dataset, results).items()}
-    assert shares == {name: own["CorLoc"] for name, own in score(dataset, results)["classes"].items()}
+    percentages = {
+        name: 100 * entry["hit"] / sum(entry.values()) for name, entry in breakdown(dataset, results).items()
+    }
+    assert percentages == {
+        name: entry["CorLoc"] for name, entry in score(dataset, results)["classes"].items()
+    }

@@ -58,7 +58,7 @@ def test_other_tools_results(tmp_path, make_dataset, change):
     dataset = make_dataset([], [("cat", A), ("dog", B)])
     (tmp_path / "a.json").write_text(json.dumps([ROW | change]))
     classes = score(dataset, load_results(tmp_path / "a.json", dataset))["classes"]
-    assert [own["AP"] for own in classes.values()] == [100, 0, None]
+    assert [entry["AP"] for entry in classes.values()] == [100, 0, None]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from cpe_wsod.cli import main
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.evaluation.coco_ap import STATS
 from detectron2_ext.evaluation.evaluate import evaluate
-from detectron2_ext.evaluation.overlap import iou, recall
+from detectron2_ext.evaluation.overlap import recall
 from detectron2_ext.evaluation.results_file import load_results
 from detectron2_ext.evaluation.score import curves, format_scores, score
+from detectron2_ext.utils.boxes import iou
 
 A, B, FAR = [0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 60, 60]
 
@@ -44,8 +45,8 @@ def test_voc_ap_equals_detectron2s(tmp_path, scene, make_results):
         (tmp_path / f"{name}.txt").write_text(
             "".join(
                 f"{i} {confidence} {x1 + 1} {y1 + 1} {x2} {y2}\n"
-                for i, found in enumerate(scene[1])
-                for label, (x1, y1, x2, y2), confidence in found
+                for i, detected in enumerate(scene[1])
+                for label, (x1, y1, x2, y2), confidence in detected
                 if label == name
             )
         )
@@ -66,8 +67,8 @@ def test_coco_ap_equals_pycocotools_on_the_saved_file(tmp_path, scene, coco_scen
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
-    found = [[(name, box, 1 if tied else value) for name, box, value in own] for own in scene[1]]
-    scores = evaluate(coco_scene, make_results(*found), tmp_path)
+    detected = [[(name, box, 1 if tied else value) for name, box, value in entry] for entry in scene[1]]
+    scores = evaluate(coco_scene, make_results(*detected), tmp_path)
     rows = json.loads((tmp_path / "detections.json").read_text())
     assert {(r["category_id"], r["category_name"]) for r in rows} == {(90, "cat"), (3, "dog"), (7, "emu")}
 
@@ -133,14 +134,14 @@ def test_coco_ap_equals_pycocotools_on_crowded_scenes(tmp_path, seed):
 @pytest.mark.parametrize(("metric", "key"), [("voc07", "mAP"), ("coco", "AP")])
 def test_what_is_not_applicable(make_dataset, make_results, metric, key):
     dataset = replace(make_dataset([("cat", A), ("dog", B)]), metric=metric)
-    found = [("cat", A, 0.5), ("emu", B, 0.9), ("yak", B, 0.9)]
-    scores = score(dataset, make_results(found, classes=("yak", "emu", "cat")))
+    detected = [("cat", A, 0.5), ("emu", B, 0.9), ("yak", B, 0.9)]
+    scores = score(dataset, make_results(detected, classes=("yak", "emu", "cat")))
     assert scores[key] == pytest.approx(100) and scores["CorLoc"] == 100
-    assert [name for name, own in scores["classes"].items() if own["AP"] is None] == ["dog", "emu", "yak"]
+    assert [name for name, entry in scores["classes"].items() if entry["AP"] is None] == ["dog", "emu", "yak"]
     assert format_scores(scores).splitlines()[2].split()[:2] == ["dog", "n/a"]
-    assert score(dataset, make_results(found[:2]))[key] == pytest.approx(50)
+    assert score(dataset, make_results(detected[:2]))[key] == pytest.approx(50)
     assert score(dataset, make_results([]))[key] == 0
-    assert score(dataset, make_results(found[2:], classes=("yak",)))[key] is None
+    assert score(dataset, make_results(detected[2:], classes=("yak",)))[key] is None
 
 
 def test_an_iou_of_exactly_a_half_misses(make_dataset, make_results):

@@ -152,9 +152,9 @@ def test_with_tags_alone_it_shows_their_agreement_and_many_odd_classes(cpe, phot
     (tmp_path / "tags.csv").write_text(f"image,tags\n<i>.jpg,{'|'.join(names)}\nb.jpg,\n")
     dataset = load_dataset(str(tmp_path / "tags.csv"))
     boxes, labels = np.tile([10.0, 10, 90, 90], (121, 1)), np.arange(121)
-    found = [Detections(boxes, np.full(121, score), labels) for score in (0.6, 0.9)]
+    detections = [Detections(boxes, np.full(121, score), labels) for score in (0.6, 0.9)]
     run = fake_run(tmp_path / "run", 0, dataset.source)
-    evaluate(dataset, Results(dataset.classes, dataset.category_ids, found), run / "eval/val")
+    evaluate(dataset, Results(dataset.classes, dataset.category_ids, detections), run / "eval/val")
     assert table(cpe, run)[0]["Tag mAP (val)"] == "50.00"
     page = Page(run / "report.html")
     assert "script" not in page.tags and (page.tags.count("svg"), page.tags.count("img")) == (100, 3)
@@ -163,11 +163,11 @@ def test_with_tags_alone_it_shows_their_agreement_and_many_odd_classes(cpe, phot
 
 def test_the_fraction_of_object_parts_counts_best_boxes(toy):
     dataset = load_dataset(str(toy["train"]))
-    found = [Detections(t.boxes.copy(), np.ones(len(t.boxes)), t.classes) for t in dataset.truth]
-    box = next(each for each in found if len(each)).boxes[0]
+    detections = [Detections(t.boxes.copy(), np.ones(len(t.boxes)), t.classes) for t in dataset.truth]
+    box = next(each for each in detections if len(each)).boxes[0]
     box[2:] = (box[:2] + box[2:]) / 2
-    analysis = analyse(dataset, Results(dataset.classes, dataset.category_ids, found))
-    assert analysis["part"] == pytest.approx(100 / sum(map(len, found)))
+    analysis = analyse(dataset, Results(dataset.classes, dataset.category_ids, detections))
+    assert analysis["part"] == pytest.approx(100 / sum(map(len, detections)))
 
 
 def test_a_class_in_every_image_has_no_tag_ap_and_stays_out_of_the_mean(cpe, photos, tmp_path):
@@ -287,3 +287,46 @@ def test_a_damaged_file_is_named(file, cpe, tmp_path):
     (run / file).write_text("{[")
     with pytest.raises(SystemExit, match=file):
         cpe("report", run)
+
+
+@pytest.mark.parametrize(
+    ("about", "label"),
+    [
+        ({"overlap": 0}, "not trained on"),
+        ({"overlap": 1}, "partly trained on"),
+        ({"overlap": 2, "trained_on": True}, "partly trained on"),
+        ({"overlap": 3, "trained_on": True}, "trained on"),
+        ({"trained_on": True}, "trained on"),  # release 0.1.0 stored no overlap
+    ],
+)
+def test_the_page_says_how_much_of_a_dataset_was_trained_on(about, label, tmp_path):
+    run = fake_run(tmp_path, 1)
+    change(run / "eval/val/dataset.json", **about)
+    change(run / "eval/val/analysis.json", images=3)
+    assert f"<small>{label}, 3 images" in write_page(run).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("epochs", "text"), [(0, "12 of 1000 iterations"), (4, " 12 iterations")])
+def test_the_limit_on_iterations_is_shown_only_where_it_is_the_length(epochs, text, tmp_path):
+    run = fake_run(tmp_path, SOLVER={"MAX_ITER": 1000, "EPOCHS": epochs})
+    (run / "metrics.json").write_text('{"iteration": 11, "total_loss": 1}\n')
+    assert text in Page(write_page(run)).text
+
+
+@pytest.mark.parametrize("no_boxes", [None, np.zeros((0, 4))])
+def test_a_model_without_proposals_has_no_error_blamed_on_them(no_boxes, toy, tmp_path):
+    dataset = load_dataset(str(toy["val"]))
+    object_parts = [np.hstack([t.boxes[:, :2], t.boxes[:, :2] + 9]) for t in dataset.truth]
+    detections = [
+        Detections(boxes, np.ones(len(boxes)), truth.classes)
+        for boxes, truth in zip(object_parts, dataset.truth, strict=True)
+    ]
+    results, run = (
+        Results(dataset.classes, dataset.category_ids, detections),
+        fake_run(tmp_path, 0, toy["val"]),
+    )
+    evaluate(dataset, results, run / "eval/val")
+    proposals = None if no_boxes is None else [no_boxes] * len(detections)
+    (run / "eval/val/analysis.json").write_text(json.dumps(analyse(dataset, results, proposals)))
+    page = Page(write_page(run))
+    assert "part of the object" in page.text and "no good proposal" not in page.text and "img" in page.tags

@@ -1,0 +1,125 @@
+"""Using a trained run on many images: drawing its detections, and exporting them as a dataset."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from detectron2_ext.utils.errors import InputError
+
+from .arguments import StrPath, as_list, as_path, check_choice
+
+if TYPE_CHECKING:
+    from ..detector import Detector
+
+logger = logging.getLogger(__name__)
+
+EXPORT_FORMATS = ("coco", "voc", "yolo")
+
+
+@dataclass(frozen=True)
+class Written:
+    """What `predict_images` or `export_boxes` wrote.
+
+    Args:
+        path: the main file: detections.json, or the one that other tools open an export by.
+        images: how many images were processed.
+        boxes: how many boxes were drawn or exported.
+        skipped: the names of the files that `predict_images` could not use. skipped.csv has the reasons.
+    """
+
+    path: Path
+    images: int
+    boxes: int
+    skipped: tuple[str, ...] = ()
+
+
+def predict_images(
+    run: "StrPath | Detector",
+    inputs: StrPath | Iterable[StrPath],
+    output: StrPath,
+    *,
+    threshold: float | None = None,
+    explain: bool = False,
+    proposals: StrPath | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> Written:
+    """Detect in many images, and write detections.json and pictures/. This is `cpe predict`.
+
+    Args:
+        run: a run folder, or its `Detector`.
+        inputs: images, folders or datasets, or one of them.
+        output: the folder to write to. An earlier call's files there are replaced.
+        threshold: draw every box that scores this or more, in place of the run's confident boxes.
+        explain: also draw the strips and the contrast of the best boxes.
+        proposals: a proposal file, in place of the built-in search.
+        device, trust_code: as for `Detector`, when `run` is a folder.
+    """
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is {threshold:g}, and must be from 0 to 1")
+    if not (specs := as_list(inputs)):
+        raise InputError("no images are given")
+
+    from detectron2_ext.data.checks import check_left_out
+    from detectron2_ext.evaluation.evaluate import DETECTIONS
+
+    from ..predict import gather, list_reasons, predict
+
+    folder = as_path(output)
+    dataset, detector = gather(specs, folder), _as_detector(run, device, trust_code)
+    for warning in check_left_out(dataset):
+        logger.warning(warning)
+    if threshold is None and not detector.thresholds:
+        logger.warning(
+            f"{detector.run} has not been evaluated on tagged images, so it has no thresholds. Boxes with "
+            "half the score of their image's best are drawn. --threshold sets your own."
+        )
+    summary = predict(detector, dataset, folder, threshold, explain, os.fspath(proposals or ""))
+    if summary.unusable:
+        logger.warning(f"these images cannot be used:\n  {list_reasons(summary.unusable)}")
+    return Written(folder / DETECTIONS, summary.images, summary.boxes, (*summary.unusable, *dataset.left_out))
+
+
+def export_boxes(
+    run: "StrPath | Detector",
+    dataset: StrPath,
+    output: StrPath,
+    *,
+    format: str,
+    link: bool = False,
+    proposals: StrPath | None = None,
+    device: str = "auto",
+    trust_code: bool = False,
+) -> Written:
+    """Write a dataset's images with model-labelled boxes, for other tools. This is `cpe export`.
+
+    Args:
+        run: a run folder, or its `Detector`.
+        dataset: the images. Their tags, where known, limit the boxes.
+        output: a new or empty folder.
+        format: coco, voc or yolo.
+        link: link to the images, in place of copying them.
+        proposals: a proposal file, in place of the built-in search.
+        device, trust_code: as for `Detector`, when `run` is a folder.
+    """
+    check_choice("format", format, EXPORT_FORMATS)
+
+    from ..detector import Detector
+    from ..export import export
+
+    if isinstance(run, Detector):
+        run, device, trust_code = run.run, run.cfg.MODEL.DEVICE, bool(run.cfg.IMPORTS)
+    spec, proposal_file = os.fspath(dataset), os.fspath(proposals or "")
+    path, results = export(
+        as_path(run), spec, format, as_path(output), link, proposal_file, device, trust_code
+    )
+    return Written(path, len(results.detections), sum(map(len, results.detections)))
+
+
+def _as_detector(run: "StrPath | Detector", device: str, trust_code: bool) -> "Detector":
+    from ..detector import Detector
+
+    return run if isinstance(run, Detector) else Detector(run, device, trust_code)
