@@ -7,7 +7,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 SOLVED_CUDA := $(shell cat .venv/.solved 2>/dev/null)
 WANTED_CUDA := $(or $(CONDA_OVERRIDE_CUDA),$(SOLVED_CUDA))
 
-.PHONY: env demo test bench lint
+.PHONY: env demo test test-pip bench lint
 ifneq ($(WANTED_CUDA),$(SOLVED_CUDA))
 .PHONY: .venv/.solved
 endif
@@ -36,11 +36,22 @@ demo: env
 test: env
 	"$(BIN)/python" -m pytest -n 2
 
-# DATASET=voc_2007_val gives it real photos, and the true boxes that recall needs.
+# The pip route, in a virtual environment over one with torch alone: PyPI's torch for Linux is several GB.
+test-pip: build/torch-only/.solved
+	build/torch-only/bin/python -m tests.pip_route
+
+build/torch-only/.solved:
+	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda."; exit 1; }
+	"$(CONDA)" create -y -q -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge \
+		python=3.12 pip "pytorch-cpu>=2.10" torchvision
+	touch $@
+
+# DATASET=voc_2007_val gives it real photos, and the ground truth that recall needs.
 bench: env
 	"$(BIN)/python" -m tests.benchmarks.run $(if $(DATASET),--dataset "$(DATASET)")
 
 lint: env
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-logo
 	"$(BIN)/mypy"

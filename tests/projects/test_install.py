@@ -1,38 +1,35 @@
-"""The package works from outside the checkout, however it was installed."""
+"""The package is whole and declares what it needs. tests/pip_route.py installs it without Detectron2."""
 
 import os
-import shutil
+import re
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 
-import pytest
+import grimp
+import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from tests.runs import ROOT
+from tests.pip_route import ROOT, copy_source
 
-PIP = [sys.executable, "-m", "pip", "-q"]
-OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
-LEFT_OUT = shutil.ignore_patterns(".*", "output", "datasets", "build", "carry", "*.egg-info", "__pycache__")
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+HOMES = PYPROJECT["tool"]["setuptools"]["package-dir"]
+DECLARED = {canonicalize_name(Requirement(line).name) for line in PYPROJECT["project"]["dependencies"]}
 
 
-@pytest.mark.parametrize("route", ["wheel", "git"])
-def test_an_installed_copy_trains_and_evaluates(route, options, tmp_path):
-    source, site = shutil.copytree(ROOT, tmp_path / "source", ignore=LEFT_OUT), tmp_path / "site"
-    if route == "wheel":
-        subprocess.run([*PIP, "wheel", *OFFLINE, "-w", tmp_path, source], check=True)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Source"]):
-            subprocess.run([*git, *step], check=True)
-        package = f"git+{source.as_uri()}"
-    subprocess.run([*PIP, "install", *OFFLINE, "--target", site, package], check=True)
+def test_an_installed_copy_is_whole_and_trains_and_evaluates(options, tmp_path):
+    source, site = copy_source(tmp_path / "source"), tmp_path / "site"
+    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([sys.executable, "-m", "pip", "-q", "install", *offline, "-t", site, source], check=True)
 
     def files(folder):
-        return {p.relative_to(folder) for p in folder.rglob("*") if p.suffix in (".py", ".yaml", ".html")}
+        paths = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path.relative_to(folder) for path in paths}
 
-    homes = {"cpe_core": "cpe_core", "detectron2_ext": "detectron2_ext", "cpe_wsod": "projects/cpe"}
-    assert all(files(site / name) == files(source / home) for name, home in homes.items())
-    shutil.rmtree(source)
+    for name, home in HOMES.items():
+        assert files(site / name) == files(source / home)
 
     def python(*args):
         env = os.environ | {"PYTHONPATH": str(site)}
@@ -42,3 +39,21 @@ def test_an_installed_copy_trains_and_evaluates(route, options, tmp_path):
     trained = python(site / "bin/cpe", "train", "--config-file", "voc07.yaml", *options)
     scored = python(site / "bin/cpe", "train", "--config-file", "run/config.yaml", "--eval-only")
     assert "CorLoc" in scored and scored.splitlines()[-1] == trained.splitlines()[-1]
+
+
+def test_every_imported_library_is_declared():
+    graph = grimp.build_graph(*HOMES, include_external_packages=True, cache_dir=None)
+    imported = {module for module in graph.modules if "." not in module} - {*HOMES, *sys.stdlib_module_names}
+    providers = packages_distributions()
+    assert "torch" in imported
+    undeclared = {m for m in imported if not DECLARED & set(map(canonicalize_name, providers.get(m, [m])))}
+    assert undeclared == {"detectron2"}
+
+
+def test_the_conda_environment_has_every_dependency():
+    """`make env` installs this package without its dependencies."""
+    entries = yaml.safe_load((ROOT / "environment.yml").read_text("utf-8"))["dependencies"]
+    lines = [line for entry in entries for line in (entry["pip"] if isinstance(entry, dict) else [entry])]
+    names = {canonicalize_name(re.match(r"[\w.-]+", line)[0]) for line in lines}
+    conda_names = {"torch": "pytorch", "matplotlib": "matplotlib-base"}
+    assert {conda_names.get(name, name) for name in DECLARED} <= names
