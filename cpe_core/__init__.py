@@ -1,1 +1,1 @@
-"""The method as tensors in, tensors out. Nothing here knows Detectron2 or a config."""
+"""Models and methods in plain torch. Nothing here reads a config or a file, or imports Detectron2."""

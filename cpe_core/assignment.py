@@ -9,12 +9,16 @@ from .geometry import iou
 
 
 class Seeds(NamedTuple):
+    """S pseudo ground-truth boxes of one image."""
+
     boxes: Tensor  # [S, 4]
     classes: Tensor  # [S] int64
     scores: Tensor  # [S]
 
 
 class Targets(NamedTuple):
+    """What a refinement stage is to predict for each of N proposals."""
+
     classes: Tensor  # [N] int64; C is background
     weights: Tensor  # [N]
     seed: Tensor  # [N] int64, the index of the seed that each proposal overlaps most

@@ -29,24 +29,24 @@ CASES = {
 
 
 class ContractError(AssertionError):
-    """A part breaks the contract. The message names the part, the case and the fault."""
+    """A component breaks the contract. The message names the component, the case and the fault."""
 
 
 def check_part(part_class: type[nn.Module], **options: Any) -> None:
-    """Raise ContractError unless the part, built with `options`, trains and tests in each of CASES."""
+    """Raise ContractError unless the component, built with `options`, trains and tests in all CASES."""
     name = part_class.__name__
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         with _case(name, "when built"):
-            part = _build(part_class, options)
-        if isinstance(part, Head):
+            component = _build(part_class, options)
+        if isinstance(component, Head):
             with _case(name, "in prepare"), torch.no_grad():
-                bags = (_bag(*case) for case in CASES.values() if case[1] is not None)
-                part.prepare(bags)
+                bags = (_bag(component, *case) for case in CASES.values() if case[1] is not None)
+                component.prepare(bags)
         for description, case in CASES.items():
-            bag = _bag(*case)
+            bag = _bag(component, *case)
             with _case(name, description), torch.set_grad_enabled(bag.labels is not None):
-                _run(part.train(bag.labels is not None), bag)
+                _run(component.train(bag.labels is not None), bag)
 
 
 @contextmanager
@@ -72,7 +72,7 @@ def _build(part_class: type[nn.Module], options: dict[str, Any]) -> nn.Module:
     return create(part_class, options, sizes=lambda: SIZES, miner=OICR, plugins=list)
 
 
-def _bag(count: int, tags: tuple[int, ...] | None, dtype: torch.dtype) -> Bag:
+def _bag(component: nn.Module, count: int, tags: tuple[int, ...] | None, dtype: torch.dtype) -> Bag:
     frame = torch.tensor([WIDTH, HEIGHT])
     sides = STRIDE + torch.rand(count, 2) * (frame - STRIDE)
     corners = torch.rand(count, 2) * (frame - sides)
@@ -81,6 +81,10 @@ def _bag(count: int, tags: tuple[int, ...] | None, dtype: torch.dtype) -> Bag:
     saliency = torch.rand(feature_map.shape[1:])
     features = torch.randn(count, SIZES.features, requires_grad=tags is not None)
     bag = Bag(boxes, features, feature_map, STRIDE, (HEIGHT, WIDTH), saliency=saliency / saliency.mean())
+    if isinstance(component, Head) and not component.needs_proposals:
+        bag = replace(bag, boxes=boxes[:0], features=features[:0])
+    if isinstance(component, Head) and component.needs_image:
+        bag = replace(bag, image=torch.randint(256, (HEIGHT, WIDTH, 3), dtype=torch.uint8))
     if tags is None:
         return bag
     classes = torch.tensor(tags, dtype=torch.int64)
@@ -88,29 +92,34 @@ def _bag(count: int, tags: tuple[int, ...] | None, dtype: torch.dtype) -> Bag:
         bag,
         labels=torch.zeros(SIZES.classes).index_fill(0, classes, 1),
         pseudo_boxes=Seeds(boxes[classes % count], classes, torch.ones(len(tags))),
+        image_id=f"{count}-{tags}-{dtype}",
     )
 
 
-def _run(part: nn.Module, bag: Bag) -> None:
+def _run(component: nn.Module, bag: Bag) -> None:
     """A miner or a plug-in is checked alone, and then inside the MIL head."""
-    head = part
-    if isinstance(part, Miner):
+    head = component
+    if isinstance(component, Miner):
         if bag.labels is not None and len(bag.tags):
-            _check_miner(part, bag)
-        head = MIL(SIZES, part, [])
-    elif isinstance(part, ScorePlugin):
-        _check_plugin(part, bag)
-        head = MIL(SIZES, OICR(), [part], stages=0)
+            _check_miner(component, bag)
+        head = MIL(SIZES, component, [])
+    elif isinstance(component, ScorePlugin):
+        _check_plugin(component, bag)
+        head = MIL(SIZES, OICR(), [component], stages=0)
     output = head(bag)
     _require(isinstance(output, Output), f"forward must return an Output, not {type(output).__name__}")
-    _check_tensor("Output.scores", output.scores, len(bag.boxes), SIZES.classes)
+    count = len(bag.boxes)
+    if not count:  # the head finds its own boxes, as many as it likes
+        _require(bag.labels is not None or output.boxes is not None, "Output.boxes is missing")
+        count = len(output.scores)
+    _check_tensor("Output.scores", output.scores, count, SIZES.classes)
     if output.boxes is not None:
-        _check_tensor("Output.boxes", output.boxes, len(bag.boxes), 4)
+        _check_tensor("Output.boxes", output.boxes, count, 4)
     if output.seeds is not None:
         _check_seeds(output.seeds)
     _check_losses(output.losses, bag)
     if bag.labels is not None:
-        _check_gradients(part, output.losses)
+        _check_gradients(component, output.losses)
 
 
 def _check_tensor(name: str, value: Any, *shape: int) -> None:
@@ -156,13 +165,13 @@ def _check_losses(losses: Any, bag: Bag) -> None:
         _check_tensor(name, loss)
 
 
-def _check_gradients(part: nn.Module, losses: Losses) -> None:
+def _check_gradients(component: nn.Module, losses: Losses) -> None:
     _require(losses, "there is no loss")
     total = torch.stack(list(losses.values())).sum()
     _require(total.requires_grad, "no loss has a gradient")
-    part.zero_grad()
+    component.zero_grad()
     total.backward()
-    for name, parameter in part.named_parameters():
+    for name, parameter in component.named_parameters():
         if parameter.requires_grad:
             _require(
                 parameter.grad is not None,

@@ -31,13 +31,14 @@ def sequences(
 
     The steps are columns or rows of the channel-averaged map, through the box and then out into the strip.
     """
-    plane = bag.feature_map.permute(1, 2, 0).sum(2, dtype=bag.boxes.dtype)[None, None] / len(bag.feature_map)
+    channel_sum = bag.feature_map.permute(1, 2, 0).sum(2, dtype=bag.boxes.dtype)
+    channel_mean = channel_sum[None, None] / len(bag.feature_map)
     if normalise:
-        plane = plane / (plane.abs().mean() + 1e-6)
+        channel_mean = channel_mean / (channel_mean.abs().mean() + 1e-6)
 
     def pool(boxes: Tensor, rows: int, columns: int) -> Tensor:
         rois = F.pad(covered_cells(boxes, bag.stride), (1, 0))
-        return roi_pool(plane, rois, (rows, columns))[:, 0]
+        return roi_pool(channel_mean, rois, (rows, columns))[:, 0]
 
     inside = pool(bag.boxes, size, size)
     extensions = dict(zip(SIDES, strips(bag.boxes, bag.image_size, t), strict=True))
@@ -54,7 +55,13 @@ def sequences(
 
 
 class Attention(nn.Module):
-    """One query attends over an encoder's states, and what it gathers is added to the last state."""
+    """One query attends over an encoder's states, and what it gathers is added to the last state.
+
+    Args:
+        count: D, the number of directions. Each has its own weights.
+        hidden: M, the width of a state.
+        query: whether the last state or the mean state makes the query.
+    """
 
     def __init__(self, count: int, hidden: int, query: Query):
         super().__init__()
@@ -70,7 +77,16 @@ class Attention(nn.Module):
 
 
 class Encoders(nn.Module):
-    """Per direction, one encoder for the box and one for the extended proposal (Eq. 8 and 9)."""
+    """Per direction, one encoder for the box and one for the extended proposal (Eq. 8 and 9).
+
+    Args:
+        count: D, the number of directions.
+        size: the steps that lie inside the box, and the inputs at each step.
+        hidden: M, the width of a state.
+        cell: the kind of recurrent network.
+        shared: whether the two encoders are one.
+        query: that of the attention over the steps, or None for no attention.
+    """
 
     def __init__(self, count: int, size: int, hidden: int, cell: Cell, shared: bool, query: Query | None):
         super().__init__()
@@ -80,7 +96,7 @@ class Encoders(nn.Module):
         self.attentions = nn.ModuleList(Attention(count, hidden, query) for _ in copies if query)
 
     def forward(self, steps: Tensor) -> Tensor:
-        """[T, D, size, N] -> codes [2, D, M, N], of the box and of the extended proposal."""
+        """[T, D, size, N] -> encodings [2, D, M, N], of the box and of the extended proposal."""
         extended = self.recurrences[-1](steps)
         shared = len(self.recurrences) == 1
         box = extended[: self.size] if shared else self.recurrences[0](steps[: self.size])

@@ -57,9 +57,9 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (area(a)[:, None] + area(b) - shared).clamp(min=1e-12)
 
 
-def widened(boxes: Tensor, share: float) -> Tensor:
-    """[N, 4] with a margin of `share` of the width or height on each side."""
-    margin = (boxes[:, 2:] - boxes[:, :2]) * share
+def widened(boxes: Tensor, fraction: float) -> Tensor:
+    """[N, 4] with a margin of `fraction` of the width or height on each side."""
+    margin = (boxes[:, 2:] - boxes[:, :2]) * fraction
     return boxes + torch.cat([-margin, margin], 1)
 
 
@@ -83,10 +83,10 @@ def _centre_and_size(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-6)
 
 
-def to_deltas(boxes: Tensor, goals: Tensor) -> Tensor:
-    """[N, 4] the R-CNN offsets from `boxes` to `goals`, scaled by 10, 10, 5, 5."""
-    (centre, size), (goal_centre, goal_size) = _centre_and_size(boxes), _centre_and_size(goals)
-    return torch.cat([10 * (goal_centre - centre) / size, 5 * (goal_size / size).log()], 1)
+def to_deltas(boxes: Tensor, targets: Tensor) -> Tensor:
+    """[N, 4] the R-CNN offsets from `boxes` to `targets`, scaled by 10, 10, 5, 5."""
+    (centre, size), (target_centre, target_size) = _centre_and_size(boxes), _centre_and_size(targets)
+    return torch.cat([10 * (target_centre - centre) / size, 5 * (target_size / size).log()], 1)
 
 
 def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:

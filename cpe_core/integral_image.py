@@ -7,13 +7,14 @@ from torch import Tensor
 from .geometry import area
 
 
-def box_sums(cells: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
-    """[N, bins, bins, K] the integral of `cells` [H, W, K] over a grid on each of `boxes` [N, 4], in cells.
+def box_sums(feature_map: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
+    """[N, bins, bins, K] the integral of `feature_map` [H, W, K] over a grid on each of `boxes` [N, 4].
 
-    The map is constant within a cell and zero outside, so bilinear reads of its running sum are exact.
+    Boxes are in the map's cells. The map is constant within a cell and zero outside, so bilinear reads of
+    its integral image are exact.
     """
-    height, width, _ = cells.shape
-    table = F.pad(cells.cumsum(0).cumsum(1), (0, 0, 1, 0, 1, 0)).flatten(0, 1)
+    height, width, _ = feature_map.shape
+    table = F.pad(feature_map.cumsum(0).cumsum(1), (0, 0, 1, 0, 1, 0)).flatten(0, 1)
     steps = torch.linspace(0, 1, bins + 1, device=boxes.device)
 
     def neighbours(low: Tensor, high: Tensor, size: int) -> tuple[Tensor, Tensor]:
@@ -29,6 +30,6 @@ def box_sums(cells: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
     return corners.view(len(boxes), bins + 1, bins + 1, -1).diff(dim=1).diff(dim=2)
 
 
-def box_means(cells: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
+def box_means(feature_map: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
     """As `box_sums`, over each bin's area. A box without area has the mean 0."""
-    return box_sums(cells, boxes, bins) * (bins**2 / area(boxes).clamp(min=0.01))[:, None, None, None]
+    return box_sums(feature_map, boxes, bins) * (bins**2 / area(boxes).clamp(min=0.01))[:, None, None, None]

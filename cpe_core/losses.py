@@ -41,6 +41,6 @@ def refinement_loss(logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
     return (weights * F.cross_entropy(logits.float(), classes, reduction="none")).mean()
 
 
-def regression_loss(deltas: Tensor, goals: Tensor, weights: Tensor) -> Tensor:
-    """Weighted smooth L1 between `deltas` and `goals` [N, 4], averaged over all N proposals."""
-    return (weights * F.smooth_l1_loss(deltas.float(), goals, reduction="none").sum(1)).mean()
+def regression_loss(deltas: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Weighted smooth L1 between `deltas` and `targets` [N, 4], averaged over all N proposals."""
+    return (weights * F.smooth_l1_loss(deltas.float(), targets, reduction="none").sum(1)).mean()

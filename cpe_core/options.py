@@ -1,4 +1,4 @@
-"""A part's options are the keyword-only arguments of its constructor."""
+"""A component's options are the keyword-only arguments of its constructor."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin
 from torch import nn
 
 
-def defaults(part: type[nn.Module]) -> dict[str, Any]:
-    parameters = inspect.signature(part).parameters.values()
+def defaults(component: type[nn.Module]) -> dict[str, Any]:
+    parameters = inspect.signature(component).parameters.values()
     return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
@@ -20,9 +20,9 @@ def _choices(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) is Literal else ()
 
 
-def create(part: type[nn.Module], options: Mapping[str, Any], **offers: Callable[[], Any]) -> nn.Module:
-    """Build `part` from its options and from those of `offers` that its constructor names."""
-    parameters = inspect.signature(part, eval_str=True).parameters
+def create(component: type[nn.Module], options: Mapping[str, Any], **offers: Callable[[], Any]) -> nn.Module:
+    """Build `component` from its options and from those of `offers` that its constructor names."""
+    parameters = inspect.signature(component, eval_str=True).parameters
     for name, value in options.items():
         choices = _choices(parameters[name].annotation)
         for item in value if isinstance(value, tuple) else (value,):
@@ -30,4 +30,4 @@ def create(part: type[nn.Module], options: Mapping[str, Any], **offers: Callable
                 raise ValueError(
                     f"{name.upper()} is {item!r}, and must be one of {', '.join(map(str, choices))}"
                 )
-    return part(**{name: make() for name, make in offers.items() if name in parameters}, **options)
+    return component(**{name: make() for name, make in offers.items() if name in parameters}, **options)

@@ -1,6 +1,6 @@
-"""The three hooks that a method is made of, what they exchange, and their registry.
+"""The three kinds of component that a method is made of, what they exchange, and their registry.
 
-N proposals, C classes, S seeds. Boxes are x1 y1 x2 y2 in the pixels of the view. Each hook sees one image.
+N proposals, C classes, S seeds. Boxes are x1 y1 x2 y2 in the pixels of the view. Each call sees one image.
 """
 
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ type Losses = dict[str, Tensor]
 
 
 class Sizes(NamedTuple):
-    """What a part needs to size its layers."""
+    """What a component needs to size its layers."""
 
     classes: int  # C
     features: int  # D, the width of Bag.features
@@ -26,7 +26,10 @@ class Sizes(NamedTuple):
 
 @dataclass
 class Bag:
-    """One view of one image, with at least one proposal."""
+    """One view of one image: in multiple instance learning, the bag whose instances are the proposals.
+
+    It has at least one proposal, or none if the head sets `needs_proposals = False`.
+    """
 
     boxes: Tensor  # [N, 4]
     features: Tensor  # [N, D] float32; D is 0 when the config has no box head
@@ -35,7 +38,9 @@ class Bag:
     image_size: tuple[int, int]  # height, width
     labels: Tensor | None = None  # [C] 0 or 1; None at test time
     saliency: Tensor | None = None  # [H, W] with mean 1: where the backbone looks, if it can tell
-    pseudo_boxes: Seeds | None = None  # a trained run's, in training, for a head that needs a teacher
+    pseudo_boxes: Seeds | None = None  # in training, for a head that sets `needs_teacher`
+    image: Tensor | None = None  # uint8 RGB [height, width, 3], for a head that sets `needs_image`
+    image_id: str | None = None  # in training: a key for the image's content, the same in every view
 
     @cached_property
     def tags(self) -> Tensor:
@@ -46,6 +51,8 @@ class Bag:
 
 @dataclass
 class Output:
+    """A head's result. One that needs no proposals gives M `boxes` of its own, and `scores` [M, C]."""
+
     scores: Tensor  # [N, C]
     losses: Losses = field(default_factory=dict)
     boxes: Tensor | None = None  # [N, 4] when the head moves the proposals
@@ -53,10 +60,10 @@ class Output:
 
 
 class Miner(nn.Module):
-    """Chooses the pseudo boxes that teach a refinement stage."""
+    """Chooses the seeds, or pseudo ground-truth boxes, that supervise a refinement stage."""
 
     def select(self, bag: Bag, scores: Tensor) -> Seeds:
-        """Seeds from the teacher's `scores` [N, C]. The bag has at least one tag."""
+        """Seeds from the previous stage's `scores` [N, C]. The bag has at least one tag."""
         raise NotImplementedError
 
     def assign(self, bag: Bag, seeds: Seeds, background: int) -> Targets:
@@ -79,10 +86,13 @@ class Head(nn.Module):
     """Scores an image's proposals, and in training gives the losses."""
 
     needs_teacher = False  # True when it learns from Bag.pseudo_boxes
+    needs_proposals = True  # False when it finds its own boxes: then none are searched for or read
+    needs_image = False  # True when it reads Bag.image
 
     def prepare(self, bags: Iterable[Bag]) -> None:
-        """Called once, without gradients, before a new run's first update. `bags` are the training images
-        in random order, and each is made only when it is read.
+        """Called once, without gradients, before a new run's first iteration.
+
+        `bags` are the training images in random order, and each is made only when it is read.
         """
 
     def forward(self, bag: Bag) -> Output:
@@ -101,6 +111,6 @@ def register[P: type[nn.Module]](part: P) -> P:
     if not issubclass(part, Miner | ScorePlugin | Head):
         raise TypeError(f"{part.__name__} is not a Miner, a ScorePlugin or a Head")
     if part.__name__ in PARTS:
-        raise ValueError(f"a part named {part.__name__} is already registered")
+        raise ValueError(f"a component named {part.__name__} is already registered")
     PARTS[part.__name__] = part
     return part

@@ -9,7 +9,10 @@ type Cell = Literal["lstm", "gru", "rnn"]
 
 
 class Linears(nn.Module):
-    """E linear layers: [E, inputs, N] -> [E, outputs, N]."""
+    """E linear layers: [E, inputs, N] -> [E, outputs, N].
+
+    `count` is E. Weights start uniform within `bound`, by default that of nn.Linear.
+    """
 
     def __init__(self, count: int, inputs: int, outputs: int, bound: float | None = None):
         super().__init__()
@@ -22,7 +25,10 @@ class Linears(nn.Module):
 
 
 class Recurrences(nn.Module):
-    """E one-layer networks with the equations and gate order of nn.LSTM, nn.GRU or nn.RNN."""
+    """E one-layer networks with the equations and gate order of nn.LSTM, nn.GRU or nn.RNN.
+
+    `count` is E, `inputs` the width of a step, `hidden` that of a state, M, and `cell` picks the equations.
+    """
 
     def __init__(self, count: int, inputs: int, hidden: int, cell: Cell):
         super().__init__()

@@ -1,4 +1,4 @@
-"""A chain of proposal classifiers, each taught by the one before through a miner."""
+"""A chain of proposal classifiers, each supervised by the one before through a miner."""
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,16 @@ def small_linear(inputs: int, outputs: int, std: float = 0.01) -> nn.Linear:
 
 
 class Refinement(nn.Module):
-    """`stages` classifiers, of which the last `regressing` also move the boxes."""
+    """OICR's refinement stages. The test score is their mean.
+
+    Args:
+        width: that of the proposals' features.
+        classes: C, without the background.
+        miner: turns one stage's scores into the targets of the next.
+        stages: the number of classifiers.
+        regressing: how many of them, from the last, also regress boxes.
+        first_weight: the weight of the first stage's losses.
+    """
 
     def __init__(
         self, width: int, classes: int, miner: Miner, stages: int, regressing: int, first_weight: float
@@ -27,27 +36,28 @@ class Refinement(nn.Module):
         self.classifiers = small_linear(width, stages * (classes + 1))
         self.regressors = small_linear(width, 4 * regressing, std=0.001) if regressing else None
 
-    def forward(self, bag: Bag, features: Tensor, teacher: Tensor | None) -> Output:
-        """Score `features` [N, width]. In training, `teacher` [N, C] teaches the first stage."""
+    def forward(self, bag: Bag, features: Tensor, first_scores: Tensor | None) -> Output:
+        """Score `features` [N, width]. In training, `first_scores` [N, C] supervise the first stage."""
         logits = self.classifiers(features).unflatten(1, (-1, self.classes + 1))  # [N, stages, C + 1]
         scores = logits.detach().softmax(2)[..., :-1]
         deltas = self.regressors(features).split(4, 1) if self.regressors else ()
         output = Output(scores.mean(1))
-        if teacher is None:
+        if first_scores is None:
             output.boxes = apply_deltas(bag.boxes, torch.stack(deltas).mean(0)) if deltas else None
             return output
 
         plain_stages = logits.shape[1] - len(deltas)
         for k, stage in enumerate(logits.unbind(1)):
             if len(bag.tags):
-                output.seeds = self.miner.select(bag, scores[:, k - 1] if k else teacher.detach())
+                output.seeds = self.miner.select(bag, scores[:, k - 1] if k else first_scores.detach())
                 targets = self.miner.assign(bag, output.seeds, self.classes)
             else:
                 targets = all_background(bag.boxes, self.classes)
             weight = 1.0 if k else self.first_weight
             output.losses[f"loss_refine{k + 1}"] = weight * self.miner.loss(stage, targets)
             if k >= plain_stages:
-                goals = to_deltas(bag.boxes, targets.boxes)
+                target_deltas = to_deltas(bag.boxes, targets.boxes)
                 weights = weight * targets.weights * (targets.classes < self.classes)
-                output.losses[f"loss_box{k + 1}"] = regression_loss(deltas[k - plain_stages], goals, weights)
+                box_loss = regression_loss(deltas[k - plain_stages], target_deltas, weights)
+                output.losses[f"loss_box{k + 1}"] = box_loss
         return output

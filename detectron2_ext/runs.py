@@ -296,7 +296,7 @@ def rewind(folder: Path, done: int, total: int) -> None:
     # A change of length can make a finished run unfinished, or the reverse.
     checkpoints(folder)[-1].replace(folder / FINAL if done == total else numbered(folder, done))
     for path in _our_metrics(folder):
-        lines = [line for line in path.read_text().splitlines(keepends=True) if line.endswith("}\n")]
+        lines = [line for line in path.read_text("utf-8").splitlines(keepends=True) if line.endswith("}\n")]
         write_text(path, "".join(line for line in lines if json.loads(line).get("iteration", 0) < done))
     drop_host_names(folder)
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from detectron2_ext.engine.arguments import add_job_arguments
 
-# The sbatch options that have a flag of their own
-SHORTCUTS = ("partition", "account", "time", "mem", "cpus-per-task")
+from .options import SHORTCUTS
 
 
 def _positive(text: str) -> int:

@@ -13,6 +13,8 @@ from .interruption import Interruption
 
 @dataclass(frozen=True)
 class Job:
+    """One run as submitit pickles it. The flags are those of `cpe submit`."""
+
     frozen: Path  # the folder of its own copy of the config and the plug-in files
     cwd: Path  # where the config's relative paths start
     output: str
@@ -27,13 +29,12 @@ class Job:
         interruption = Interruption(env, self.warning / 2, self.max_requeues)
         os.chdir(self.cwd)
 
-        from detectron2.utils import comm
-
         from detectron2_ext import runs
         from detectron2_ext.config import load_config
-        from detectron2_ext.engine.hooks import Stopped
+        from detectron2_ext.engine import comm
         from detectron2_ext.engine.launch import process_group
         from detectron2_ext.engine.run import Mode, run
+        from detectron2_ext.engine.train_loop import Stopped
 
         # Jobs on one node get different ports, below those that Linux hands out by itself.
         url = f"tcp://{env.hostnames[0]}:{20000 + int(env.raw_job_id) % 12000}"

@@ -10,20 +10,8 @@ import yaml
 
 from detectron2_ext.utils.errors import InputError
 
-from .arguments import SHORTCUTS
 from .gpus import with_gpus
-
-# Options that a job depends on, and what sets each
-RESERVED = {
-    "nodes": "--num-machines",
-    "ntasks": "--num-gpus",
-    "ntasks-per-node": "--num-gpus",
-    "ntasks-per-gpu": "--num-gpus",
-    "array": "--seeds, --vary and --at-once",
-    "signal": "--warning",
-    **dict.fromkeys(("output", "error", "open-mode"), "OUTPUT_DIR"),
-    "wrap": "the cluster file's setup",
-}
+from .options import RESERVED, SHORTCUTS
 
 type Options = dict[str, str]  # by sbatch's long names. "true" is a bare flag; "" and "false" are left out
 

@@ -7,12 +7,12 @@ import uuid
 from pathlib import Path
 
 import torch
-from detectron2.config import CfgNode
 from submitit.core.utils import FailedJobError
+from yacs.config import CfgNode
 
 from detectron2_ext.engine import run_folder, splits
 from detectron2_ext.engine.gpus import ON_CPU, check_device
-from detectron2_ext.engine.run import Mode, check_inputs
+from detectron2_ext.engine.inputs import Mode, check_inputs, weights_to_evaluate
 from detectron2_ext.engine.trainer import check_processes
 from detectron2_ext.utils.errors import InputError
 from detectron2_ext.utils.files import write_text
@@ -27,14 +27,16 @@ JOB_ID = f"{LOGS}/job_id"  # in a run folder: the last job that was sent to trai
 
 def checked(cfg: CfgNode, mode: Mode) -> CfgNode:
     """The config as a job gets it. Its data and weights have been read, and any download is done."""
-    cfg = cfg.clone()
-    device, cfg.MODEL.DEVICE = cfg.MODEL.DEVICE, "cpu"  # a login node has no GPU
-    inputs = check_inputs(cfg, mode)
+    on_cpu, evaluated = cfg.clone(), weights_to_evaluate(cfg, mode)
+    on_cpu.MODEL.DEVICE = "cpu"  # a login node has no GPU
+    inputs = check_inputs(on_cpu, mode, evaluated)
     for dataset, file in inputs.train + inputs.test:
         if file:
             splits.with_proposals(dataset, file)
-    cfg.MODEL.DEVICE = device
-    return cfg
+    for_job = inputs.cfg.clone()
+    for_job.defrost()
+    for_job.MODEL.DEVICE, for_job.MODEL.WEIGHTS = cfg.MODEL.DEVICE, str(evaluated or cfg.MODEL.WEIGHTS)
+    return for_job
 
 
 def check_unclaimed(runs: list[CfgNode]) -> None:

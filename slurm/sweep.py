@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from pathlib import Path
 
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
 from detectron2_ext.config import load_config
-from detectron2_ext.config.defaults import KEYS
 from detectron2_ext.config.files import has_only_own_code
+from detectron2_ext.config.keys import KEYS
 from detectron2_ext.utils.errors import InputError
 
 
@@ -21,11 +21,11 @@ def _label(key: str, value: str) -> str:
 
 
 def _check_axes(axes: Sequence[Sequence[str]], options: Sequence[str]) -> None:
-    given = list(options[::2])
+    given, sections = list(options[::2]), {name.partition(".")[0] for name in KEYS}
     for key, *values in axes:
         if not values:
             raise InputError(f"--vary {key} needs values")
-        if stray := [value for value in values if value.partition(".")[0] in KEYS]:
+        if stray := [value for value in values if value.partition(".")[0] in sections]:
             raise InputError(f"{stray[0]} was read as a value of {key}. Put -- before the KEY VALUE pairs")
         if key in given:
             raise InputError(f"{key} is varied, and is also given a second time")

@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 
 import torch
-from detectron2.utils import comm
 
 from cpe_core.parts import ScorePlugin, register
+from detectron2_ext.engine import comm
 from detectron2_ext.proposals import source
 
 CALLS = defaultdict(lambda: count(1))

@@ -1,5 +1,5 @@
-"""The built-in parts. Importing this package registers them."""
+"""The papers' methods. Importing this package registers their components."""
 
-from . import cpe, map_contrast, mil, mist, oicr, pcl, peaks
+from . import cpe, mil, mist, oicr, pcl
 
-__all__ = ["cpe", "map_contrast", "mil", "mist", "oicr", "pcl", "peaks"]
+__all__ = ["cpe", "mil", "mist", "oicr", "pcl"]

@@ -26,7 +26,10 @@ def rescaled(contrast: Tensor, over: Rescale) -> Tensor:
 
 
 class Fusion(nn.Module):
-    """Merge the contrast into one stream (Eq. 2). The linear layer starts as the identity."""
+    """Merge the contrast into one stream (Eq. 2). The linear layer starts as the identity.
+
+    `classes` is C. For `merge` and `gain`, see CPE.
+    """
 
     def __init__(self, classes: int, merge: Merge, gain: float):
         super().__init__()
@@ -46,6 +49,37 @@ class Fusion(nn.Module):
 
 @register
 class CPE(ScorePlugin):
+    """Raises the scores of proposals that cover a whole object, against those that cover an object part.
+
+    Each proposal is extended by a strip in each direction. Recurrent encoders read the box and the extended
+    box, and the difference of their class scores, the contrast, is merged into both MIL streams.
+
+    Args:
+        sizes: the number of classes.
+        directions: the reading directions. R2L ends in the left strip, and B2T in the top one.
+        t: a strip reaches w^2 / (h t) sideways, or h^2 / (w t) up or down (Eq. 5).
+        alpha: the weight of the horizontal directions. The vertical ones have 1 - alpha (Eq. 11).
+        pool_size: the side of the grid that is pooled over a box.
+        strip_size: the steps that are pooled over a strip.
+        mask_empty: read a strip without area, at the image's border, as zeros.
+        normalise: divide the channel mean by its own mean, so that the backbone's scale does not matter.
+        cell: the encoders' recurrent cell.
+        hidden: the width of their state.
+        shared: use one encoder for the box and the extended box (Eq. 9).
+        start_alike: start the two branches with equal weights. Otherwise the contrast starts as the
+            difference of two random networks.
+        attention: add attention over an encoder's steps to its last state.
+        query: whether the last state or the mean state makes the attention's query.
+        rescale: min-max normalise the contrast over a class's proposals, over a proposal's classes, or not
+            at all (Eq. 10).
+        merge: a stream x and the contrast N give x N + Linear(x), x + Linear(N) or Linear([x, N]) (Eq. 2).
+        gain: multiplies the contrast before it is merged.
+        decoder: the auxiliary tag classifier on each encoder: the paper's T-Decoder, its S-Decoder, or
+            none (Eq. 12).
+        loss_weight: the weight of the decoders' loss.
+        lr_factor: CPE's learning rate, as a fraction of the model's.
+    """
+
     def __init__(
         self,
         sizes: Sizes,
@@ -74,44 +108,46 @@ class CPE(ScorePlugin):
         if not directions or t <= 0 or not 0 <= alpha <= 1:
             raise ValueError("CPE needs at least one direction, T above 0 and ALPHA from 0 to 1")
         self.directions, self.t, self.lr_factor = directions, t, lr_factor
-        self.reading = (directions, t, pool_size, strip_size, mask_empty, normalise)
+        self.sequence_options = (directions, t, pool_size, strip_size, mask_empty, normalise)
         self.rescale, self.decoder_kind, self.loss_weight = rescale, decoder, loss_weight
         count = len(directions)
         self.encoders = Encoders(count, pool_size, hidden, cell, shared, query if attention else None)
         self.semantics = nn.ModuleList(Linears(count, hidden, sizes.classes) for _ in range(2))
-        if start_alike:  # or else the contrast starts as the gap between two random networks
+        if start_alike:
             for pair in (self.encoders.recurrences, self.encoders.attentions, self.semantics):
                 for second in pair[1:]:
                     second.load_state_dict(pair[0].state_dict())
         self.fusions = nn.ModuleList(Fusion(sizes.classes, merge, gain) for _ in range(2))
         if decoder != "none":
             self.decoders = Linears(2 * count, hidden, sizes.classes * (2 if decoder == "two_stream" else 1))
-        shares = [alpha if direction in ("R2L", "L2R") else 1 - alpha for direction in directions]
-        self.shares = nn.Buffer(torch.tensor(shares)[:, None, None], persistent=False)
+        direction_weights = [alpha if direction in ("R2L", "L2R") else 1 - alpha for direction in directions]
+        self.direction_weights = nn.Buffer(torch.tensor(direction_weights)[:, None, None], persistent=False)
 
     def encode(self, bag: Bag) -> Tensor:
-        """[2 D, M, N] the codes of the boxes, then those of the extended proposals."""
-        return self.encoders(sequences(bag, *self.reading)).flatten(0, 1)
+        """[2 D, M, N] the encodings of the boxes, then those of the extended proposals."""
+        return self.encoders(sequences(bag, *self.sequence_options)).flatten(0, 1)
 
-    def contrast(self, codes: Tensor) -> Tensor:
+    def contrast(self, encodings: Tensor) -> Tensor:
         """[D, C, N] how far each extension moves a proposal's class scores."""
-        box, extended = (layer(x).sigmoid() for layer, x in zip(self.semantics, codes.chunk(2), strict=True))
+        box, extended = (
+            layer(x).sigmoid() for layer, x in zip(self.semantics, encodings.chunk(2), strict=True)
+        )
         return rescaled((box - extended).abs(), self.rescale)
 
-    def decoder_loss(self, codes: Tensor, labels: Tensor) -> Tensor:
+    def decoder_loss(self, encodings: Tensor, labels: Tensor) -> Tensor:
         """The mean over directions of the two decoders' losses (Eq. 12)."""
-        logits = self.decoders(codes)
+        logits = self.decoders(encodings)
         if self.decoder_kind == "two_stream":
             return 2 * image_loss(logits.unflatten(1, (2, -1)).permute(1, 0, 3, 2), labels).mean()
         return 2 * F.binary_cross_entropy_with_logits(logits.amax(2), labels.expand(len(logits), -1))
 
     def forward(self, bag: Bag, logits: Tensor) -> tuple[Tensor, Losses]:
-        codes = self.encode(bag)
-        contrast = (self.shares * self.contrast(codes)).sum(0).T  # Eq. 11
+        encodings = self.encode(bag)
+        contrast = (self.direction_weights * self.contrast(encodings)).sum(0).T  # Eq. 11
         logits = torch.stack([fuse(x, contrast) for fuse, x in zip(self.fusions, logits, strict=True)])
         if bag.labels is None or self.decoder_kind == "none":
             return logits, {}
-        return logits, {"loss_cpe": self.loss_weight * self.decoder_loss(codes, bag.labels)}
+        return logits, {"loss_cpe": self.loss_weight * self.decoder_loss(encodings, bag.labels)}
 
     def strips(self, bag: Bag) -> Tensor:
         return strips(bag.boxes, bag.image_size, self.t)
@@ -119,5 +155,5 @@ class CPE(ScorePlugin):
     def explain(self, bag: Bag) -> Tensor:
         """[4, N, C] the contrast on each of geometry.SIDES; NaN where a direction is not used."""
         contrast = self.contrast(self.encode(bag)).transpose(1, 2)
-        found = {ENDS_IN[direction]: x for direction, x in zip(self.directions, contrast, strict=True)}
-        return torch.stack([found.get(side, contrast[0] * torch.nan) for side in SIDES])
+        by_side = {ENDS_IN[direction]: x for direction, x in zip(self.directions, contrast, strict=True)}
+        return torch.stack([by_side.get(side, contrast[0] * torch.nan) for side in SIDES])

@@ -25,10 +25,10 @@ class ManySeeds(OICR):
         first = super().select(bag, scores)
         kept = (first.boxes[:, None] == bag.boxes).all(2)  # [T, N]
         taken = kept.any(0)
-        found = []
-        for tag, own in zip(first.classes, kept, strict=True):
+        seeds = []
+        for tag, reserved in zip(first.classes, kept, strict=True):
             ranking = scores[:, tag].argsort(descending=True, stable=True)
-            rows, seed_scores = self.mine(bag.boxes, scores[:, tag], ranking[(own | ~taken)[ranking]])
+            rows, seed_scores = self.mine(bag.boxes, scores[:, tag], ranking[(reserved | ~taken)[ranking]])
             taken[rows] = True
-            found.append((bag.boxes[rows], tag.expand(len(rows)), seed_scores))
-        return Seeds(*map(torch.cat, zip(*found, strict=True)))
+            seeds.append((bag.boxes[rows], tag.expand(len(rows)), seed_scores))
+        return Seeds(*map(torch.cat, zip(*seeds, strict=True)))

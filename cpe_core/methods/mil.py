@@ -11,6 +11,23 @@ from ..refinement import Refinement, small_linear
 
 @register
 class MIL(Head):
+    """Multiple instance learning: a classification and a detection stream, trained on the image's tags.
+
+    The streams' scores supervise a chain of refinement stages, which alone are used at test time.
+
+    Args:
+        sizes: the number of classes and the width of the proposals' features.
+        miner: picks each stage's pseudo boxes.
+        plugins: adjust the streams' logits, in order.
+        stages: the number of refinement stages; 0 is plain WSDDN.
+        first_stage_weight: the weight of the first stage's losses.
+        image_loss_weight: the weight of the streams' loss.
+        stream_lr_factor: the streams' learning rate, as a fraction of the model's.
+        few_classes: with at most so many classes, a background logit joins the softmax over classes.
+        regression_branch: add one more stage, which also regresses boxes.
+        regress_stages: let every stage regress boxes.
+    """
+
     def __init__(
         self,
         sizes: Sizes,
@@ -46,7 +63,7 @@ class MIL(Head):
 
     def forward(self, bag: Bag) -> Output:
         if bag.labels is None and self.refinement:
-            return self.refinement(bag, bag.features, None)  # the streams only teach
+            return self.refinement(bag, bag.features, None)  # the streams only supervise
 
         logits = self.streams(bag.features).unflatten(1, (2, -1)).transpose(0, 1)
         losses: Losses = {}

@@ -28,6 +28,15 @@ def thin(boxes: Tensor, overlap: float, rule: Thinning) -> Tensor:
 
 @register
 class MIST(ManySeeds):
+    """Takes a tag's top proposals, after NMS, as its seeds. No proposal is ignored.
+
+    Args:
+        top_share: the fraction of the proposals that are candidates.
+        thin_iou: the IoU of the NMS among them.
+        thinning: a candidate is suppressed by a better one that was kept, or by any better one.
+        foreground_iou: a proposal that overlaps a seed by this much gets its class.
+    """
+
     def __init__(
         self,
         *,

@@ -9,6 +9,13 @@ from ..parts import Bag, Miner, register
 
 @register
 class OICR(Miner):
+    """Takes each tag's highest-scoring proposal as its seed.
+
+    Args:
+        foreground_iou: a proposal that overlaps a seed by this much gets its class. Others are background.
+        ignore_iou: a proposal that overlaps no seed by this much is ignored.
+    """
+
     def __init__(self, *, foreground_iou: float = 0.5, ignore_iou: float = 0.1):
         super().__init__()
         self.thresholds = (foreground_iou, ignore_iou)

@@ -42,6 +42,16 @@ def graph_centres(boxes: Tensor, link_iou: float) -> Tensor:
 
 @register
 class PCL(ManySeeds):
+    """Clusters a tag's top proposals by their overlap, and takes the clusters' centres as seeds.
+
+    Args:
+        groups: the k of a k-means on the scores, whose highest group are the top proposals.
+        link_iou: two top proposals that overlap by more are linked.
+        centres: the largest number of seeds for a tag.
+        foreground_iou: a proposal that overlaps a seed by this much gets its class.
+        ignore_iou: a proposal that overlaps no seed by this much is ignored.
+    """
+
     def __init__(
         self,
         *,

@@ -1,99 +1,77 @@
-"""Our config keys, and our values for Detectron2's. docs/configuration.md describes each."""
+"""The default config, with or without Detectron2's keys, and our keys on a config of Detectron2's."""
 
-from detectron2.config import CfgNode
-from detectron2.config import get_cfg as detectron2_cfg
+import copy
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
+from typing import Any
 
-import cpe_core.methods  # noqa: F401 (registers the built-in parts)
+from yacs.config import CfgNode
+
+import cpe_core.fit
+import cpe_core.methods  # noqa: F401 (both register the built-in components)
 from cpe_core.options import defaults
 from cpe_core.parts import PARTS
 
-from ..modeling import fast_rcnn  # noqa: F401 (registers its head)
+from ..utils.errors import InputError
+from .keys import KEYS
 
-RUN_FORMAT = 2  # see migrations.py
-
-# Every key that this project reads. A run's config.yaml spells them all out, so it outlives new defaults.
-KEYS = {
-    "RUN_FORMAT": RUN_FORMAT,
-    "IMPORTS": (),
-    "OUTPUT_DIR": "output/run",
-    "SEED": 0,
-    "VIS_PERIOD": 500,
-    "LOG_PERIOD": 20,
-    "DATASETS": {
-        "TRAIN": (),
-        "TEST": (),
-        "TRAIN_IMAGES": 0,
-        "TEST_IMAGES": 0,
-        "CLASSES": (),
-        "CATEGORY_IDS": (),
-        "PROPOSAL_FILES_TRAIN": (),
-        "PROPOSAL_FILES_TEST": (),
-        "PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 2000,
-        "PRECOMPUTED_PROPOSAL_TOPK_TEST": 2000,
-        "PROPOSALS_DRAWN": 0,
-    },
-    "DATALOADER": {"NUM_WORKERS": 4, "CACHE_MAPS": True},
-    "INPUT": {
-        "SIDES_TRAIN": (480, 576, 688, 864, 1200),
-        "SIDES_TEST": (480, 576, 688, 864, 1200),
-        "RANDOM_FLIP": "horizontal",
-        "STRETCH_16_BIT": True,
-    },
-    "MODEL": {
-        "META_ARCHITECTURE": "WeakDetector",
-        "DEVICE": "auto",
-        "PRECISION": "auto",
-        "WEIGHTS": "",
-        "PIXEL_MEAN": [123.675, 116.28, 103.53],
-        "PIXEL_STD": [58.395, 57.12, 57.375],
-        "BACKBONE": {"NAME": "DilatedVGG", "TIMM_NAME": "vgg16.tv_in1k", "WEIGHTS": "hub", "FREEZE_AT": 2},
-        "VGG": {"DEPTHS": (2, 2, 3, 3, 3), "WIDTHS": (64, 128, 256, 512, 512)},
-        "ROI_BOX_HEAD": {
-            "POOLER_TYPE": "auto",
-            "POOLER_RESOLUTION": 7,
-            "NUM_FC": 2,
-            "FC_DIM": 4096,
-            "RANK": 0,
-        },
-        "ROI_HEADS": {"SCORE_THRESH_TEST": 1e-5, "NMS_THRESH_TEST": 0.3},
-    },
-    "WSOD": {"HEAD": "MIL", "MINER": "OICR", "PLUGINS": (), "TEACHER": ""},
-    "SOLVER": {
-        "OPTIMIZER": "SGD",
-        "IMS_PER_BATCH": 4,
-        "BASE_LR": 2e-3,
-        "MOMENTUM": 0.9,
-        "NESTEROV": False,
-        "WEIGHT_DECAY": 1.25e-4,
-        "BIAS_LR_FACTOR": 2.0,
-        "WEIGHT_DECAY_BIAS": 0.0,
-        "LR_SCHEDULER_NAME": "WarmupMultiStepLR",
-        "WARMUP_ITERS": 500,
-        "WARMUP_FACTOR": 1 / 3,
-        "STEPS": (25000,),
-        "GAMMA": 0.1,
-        "MAX_ITER": 35000,
-        "EPOCHS": 0.0,
-        "MIN_ITER": 1,
-        "CHECKPOINT_PERIOD": 2500,
-        "CHECKPOINTS_KEPT": 2,
-    },
-    "TEST": {"AUG": {"FLIP": True}, "DETECTIONS_PER_IMAGE": 100, "VOTE_IOU": 0.0, "EVAL_PERIOD": 0},
-}
+GET_DETECTRON2 = (
+    "Install it with `conda install -c conda-forge detectron2` or, with a C++ compiler, "
+    "`pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git`"
+)
 
 
-def _update(node: CfgNode, values: dict) -> None:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            _update(node.setdefault(key, CfgNode()), value)
-        else:
-            node[key] = value
+def why_detectron2(values: Mapping[str, Any]) -> str:
+    """The setting that makes a config need Detectron2, in words, or "". `values` are by dotted key."""
+    value = {name: values.get(name, key.default) for name, key in KEYS.items()}
+    needs = {
+        "MODEL.BACKBONE.NAME": value["MODEL.BACKBONE.NAME"] != "FrozenTimm",
+        "MODEL.META_ARCHITECTURE": value["MODEL.META_ARCHITECTURE"] != "WeakDetector",
+        "MODEL.ROI_BOX_HEAD.NUM_FC": value["MODEL.ROI_BOX_HEAD.NUM_FC"] != 0,  # for its ROIPooler
+        "WSOD.HEAD": value["WSOD.HEAD"] == "FastRCNN",
+    }
+    return next((f"{name} is {value[name]}" for name, needed in needs.items() if needed), "")
 
 
-def get_cfg() -> CfgNode:
-    """The default config. Each registered part has a node WSOD.<NAME> that holds its options."""
-    cfg = detectron2_cfg()
-    _update(cfg, KEYS)
-    for name, part in PARTS.items():
-        cfg.WSOD[name.upper()] = CfgNode({key.upper(): value for key, value in defaults(part).items()})
-    return cfg.clone()
+def get_cfg(values: Mapping[str, Any]) -> CfgNode:
+    """The defaults of a config that is to have these `values`. They decide whether Detectron2 is imported."""
+    if reason := why_detectron2(values):
+        if not find_spec("detectron2"):
+            raise InputError(f"this config needs Detectron2, since {reason}. {GET_DETECTRON2}")
+        from ..modeling import registries
+
+        cfg = registries.get_cfg()
+    else:
+        cfg = CfgNode()
+    _set_defaults(cfg, KEYS)
+    return cfg
+
+
+def add_wsod_config(cfg: CfgNode) -> None:
+    """Make Detectron2's own config build a WeakDetector, for use with its own trainer and evaluators.
+
+    It registers the model, and sets the meta-architecture, the box head, the test thresholds and the keys
+    under WSOD to our defaults. The backbone, the input and the solver stay Detectron2's. Call it before
+    merging a config file, and after importing any components of your own.
+    """
+    from .. import modeling  # noqa: F401 (registers the model)
+
+    _set_defaults(cfg, (name for name, key in KEYS.items() if key.in_plugin))
+    cfg.MODEL.LOAD_PROPOSALS = True
+
+
+def set_key(cfg: dict, name: str, value: Any) -> None:
+    """Set the key with this dotted name, adding any nodes above it."""
+    *parents, leaf = name.split(".")
+    for parent in parents:
+        cfg = cfg.setdefault(parent, type(cfg)())
+    cfg[leaf] = value
+
+
+def _set_defaults(cfg: CfgNode, names: Iterable[str]) -> None:
+    """Each registered component also gets a node WSOD.<NAME> that holds its options."""
+    for name in names:
+        set_key(cfg, name, copy.deepcopy(KEYS[name].default))
+    for name, component in PARTS.items():
+        options = {option.upper(): copy.deepcopy(value) for option, value in defaults(component).items()}
+        cfg.WSOD[name.upper()] = type(cfg)(options)

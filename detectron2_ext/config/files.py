@@ -9,23 +9,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from detectron2.config import CfgNode
-from detectron2.config import get_cfg as detectron2_cfg
+from yacs.config import CfgNode
 
 from ..runs import CONFIG
 from ..utils.dotted import dotted
 from ..utils.errors import InputError, join_truncated
-from .defaults import KEYS, get_cfg
+from .defaults import get_cfg, set_key, why_detectron2
+from .keys import KEYS
 from .migrations import migrate
 from .plugins import import_plugin, is_remembered, remember_plugin
-from .rules import INSTEAD, OURS_ONLY, check_values
+from .rules import check_values
 from .unused import unused_settings
 from .values import convert
 
 COMMAND_LINE = "command line"
+# Nothing reads Detectron2's other keys in these sections. For those under MODEL, see unused.py.
+OURS_ONLY = ("DATALOADER.", "DATASETS.", "INPUT.", "SOLVER.", "TEST.")
 
 
 class Setting(NamedTuple):
+    """One key and its value, as given."""
+
     where: str  # a file, or COMMAND_LINE
     key: str
     value: Any
@@ -81,15 +85,19 @@ def _read(
 
 
 def _apply(cfg: CfgNode, where: str, key: str, value: Any) -> None:
-    if key in INSTEAD:
-        raise InputError(f"{where}: {key} has no effect here. Set {INSTEAD[key]}")
+    for name, ours in KEYS.items():
+        if key in ours.replaces:
+            advice = (
+                "The classes are those of DATASETS.TRAIN" if name == "DATASETS.CLASSES" else f"Set {name}"
+            )
+            raise InputError(f"{where}: {key} has no effect here. {advice}")
     *parents, leaf = key.split(".")
     node = cfg
     with suppress(KeyError, TypeError):
         for parent in parents:
             node = node[parent]
         if not isinstance(node[leaf], dict):
-            if key.startswith(OURS_ONLY) and key not in dict(dotted(KEYS)):
+            if key.startswith(OURS_ONLY) and key not in KEYS:
                 raise InputError(f"{where}: Detectron2's {key} has no effect here")
             node[leaf] = convert(value, node[leaf], f"{where}: {key}")
             return
@@ -126,17 +134,22 @@ def _build(settings: list[Setting], trust_code: bool) -> CfgNode:
         import_plugin(path)
         if path not in received:
             remember_plugin(path)
-    cfg = get_cfg()
-    for where, key, value, _ in settings:
-        _apply(cfg, where, key, value)
+    values = {
+        s.key: convert(s.value, KEYS[s.key].default, f"{s.where}: {s.key}") for s in settings if s.key in KEYS
+    }
+    cfg = get_cfg(values)
+    known = dict(dotted(cfg))
+    for where, key, value, stored in settings:
+        # A run may have stored a key of Detectron2's although it needs no Detectron2. Nothing read it.
+        ignored = (
+            stored and where != COMMAND_LINE and not why_detectron2(values) and not key.startswith("WSOD.")
+        )
+        if key in known or not ignored:
+            _apply(cfg, where, key, value)
     cfg.IMPORTS = tuple(imports)
-    for node, key in (
-        (cfg.MODEL, "WEIGHTS"),
-        (cfg.MODEL.BACKBONE, "WEIGHTS"),
-        (cfg.WSOD, "TEACHER"),
-        (cfg, "OUTPUT_DIR"),
-    ):
-        node[key] = os.path.expanduser(node[key])
+    for name, value in values.items():
+        if KEYS[name].is_path:
+            set_key(cfg, name, os.path.expanduser(value))
     check_values(cfg)
     return cfg
 
@@ -186,21 +199,19 @@ def has_only_own_code(file: str | Path, packaged: Path | None = None) -> bool:
 
 
 def dump_config(cfg: CfgNode) -> str:
-    """YAML with our keys, the options of the parts in use, and whatever else differs from Detectron2.
+    """YAML with our keys, the options of the components in use, and Detectron2's keys that were changed.
 
     Leaving out the rest lets the file load under any Detectron2 release.
     """
-    ours, stock = dict(dotted(KEYS)), dict(dotted(detectron2_cfg()))
+    values = dict(dotted(cfg))
+    stock = dict(dotted(get_cfg(values)))
     used = {name.upper() for name in (cfg.WSOD.HEAD, cfg.WSOD.MINER, *cfg.WSOD.PLUGINS)}
     tree: dict[str, Any] = {}
-    for key, value in dotted(cfg):
-        *parents, leaf = key.split(".")
+    for key, value in values.items():
+        parents = key.split(".")[:-1]
         is_option = len(parents) == 2 and parents[0] == "WSOD"
-        if parents[1] in used if is_option else key in ours or value != stock.get(key):
-            node = tree
-            for parent in parents:
-                node = node.setdefault(parent, {})
-            node[leaf] = value
+        if parents[1] in used if is_option else key in KEYS or value != stock.get(key):
+            set_key(tree, key, value)
     return yaml.safe_dump(tree, allow_unicode=True, default_flow_style=None, width=110)
 
 

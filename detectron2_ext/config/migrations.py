@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..utils.errors import InputError
-from .defaults import RUN_FORMAT
+from .keys import RUN_FORMAT
 
 # For each earlier format: the keys that the next one added, with the values that keep a run as it was.
 MIGRATIONS: dict[int, dict[str, Any]] = {

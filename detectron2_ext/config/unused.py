@@ -1,22 +1,27 @@
 """Settings that would have no effect, so that whoever gave them would be misled about what is trained.
 
-Sizes of layers that are not built are let through: scripts give one set of them to every config.
+Sizes of layers that are not built, and limits on proposals that are not used, are let through: scripts give
+one set of them to every config.
 """
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
+from yacs.config import CfgNode
 
 from cpe_core.parts import PARTS
 
 from ..utils.dotted import dotted
-from .defaults import KEYS
+from .keys import KEYS
+
+# The sections of Detectron2's keys that each known backbone reads
+BACKBONE_SECTIONS = {"DilatedVGG": (), "FrozenTimm": (), "build_resnet_backbone": ("MODEL.RESNETS.",)}
 
 
 class Unused(NamedTuple):
+    """Some keys that have no effect in a config, and why."""
+
     keys: tuple[str, ...]  # * stands for any ending
     reason: str
     switches: tuple[str, ...] = ()  # the keys that decide this
@@ -27,8 +32,19 @@ class Unused(NamedTuple):
 
 def unused_settings(cfg: CfgNode) -> Iterator[Unused]:
     yield from _method(cfg.WSOD)
-    yield from _model(cfg)
-    yield from _solver(cfg.SOLVER)
+    values = dict(dotted(cfg))
+    our_model = (
+        cfg.MODEL.META_ARCHITECTURE == "WeakDetector"
+    )  # one from a plug-in may read any key under MODEL
+    for name, key in KEYS.items():
+        if (
+            key.idle
+            and values[key.idle.switch] == key.idle.value
+            and (our_model or not name.startswith("MODEL."))
+        ):
+            yield _because(*key.idle, name)
+    if our_model:
+        yield from _detectron2s(cfg.MODEL, values)
 
 
 def _method(wsod: CfgNode) -> Iterator[Unused]:
@@ -40,6 +56,8 @@ def _method(wsod: CfgNode) -> Iterator[Unused]:
     miner = ("WSOD.MINER", f"WSOD.{wsod.MINER.upper()}.*")
     if wsod.HEAD in PARTS and "miner" not in inspect.signature(PARTS[wsod.HEAD]).parameters:
         yield Unused(miner, f"the {wsod.HEAD} head has no miner", ("WSOD.HEAD",))
+    if not getattr(PARTS.get(wsod.HEAD), "needs_proposals", True):
+        yield Unused(("DATASETS.PROPOSALS_DRAWN",), f"the {wsod.HEAD} head uses no proposals", ("WSOD.HEAD",))
     if wsod.HEAD == "MIL" and not (wsod.MIL.STAGES or wsod.MIL.REGRESSION_BRANCH):
         yield Unused(
             (*miner, "WSOD.MIL.FIRST_STAGE_WEIGHT", "WSOD.MIL.REGRESS_STAGES"),
@@ -52,33 +70,17 @@ def _method(wsod: CfgNode) -> Iterator[Unused]:
         yield _because("WSOD.CPE.DECODER", "none", "WSOD.CPE.LOSS_WEIGHT")
 
 
-def _model(cfg: CfgNode) -> Iterator[Unused]:
-    model, box_head, sampling = cfg.MODEL, "MODEL.ROI_BOX_HEAD", "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO"
-    if not META_ARCH_REGISTRY.get(model.META_ARCHITECTURE).__module__.startswith("detectron2_ext."):
-        return  # one from a plug-in may read any key
-    if model.BACKBONE.NAME == "FrozenTimm":
-        switch = ("MODEL.BACKBONE.NAME",)
-        yield Unused(("MODEL.BACKBONE.FREEZE_AT",), "FrozenTimm is always frozen", switch)
-        yield Unused(("MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD"), "FrozenTimm uses its model's own", switch)
-    if not model.ROI_BOX_HEAD.NUM_FC:
-        yield _because(f"{box_head}.NUM_FC", 0, f"{box_head}.POOLER_*", f"{box_head}.RANK")
-    if "Align" not in model.ROI_BOX_HEAD.POOLER_TYPE:
-        yield _because(f"{box_head}.POOLER_TYPE", model.ROI_BOX_HEAD.POOLER_TYPE, sampling)
-    if BACKBONE_REGISTRY.get(model.BACKBONE.NAME).__module__.startswith("detectron2_ext."):
-        accepted = {*dict(dotted(KEYS)), sampling, "VERSION"}
-        unread = tuple(key for key, _ in dotted(cfg) if key not in accepted and not key.startswith("WSOD."))
+def _detectron2s(model: CfgNode, names: Iterable[str]) -> Iterator[Unused]:
+    """Those of the config's key `names` that are Detectron2's alone."""
+    box_head, sampling = model.ROI_BOX_HEAD, "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO"
+    if not box_head.NUM_FC:
+        yield _because("MODEL.ROI_BOX_HEAD.NUM_FC", 0, sampling)
+    if "Align" not in box_head.POOLER_TYPE:
+        yield _because("MODEL.ROI_BOX_HEAD.POOLER_TYPE", box_head.POOLER_TYPE, sampling)
+    if model.BACKBONE.NAME in BACKBONE_SECTIONS:  # any other may read any key
+        read = ("WSOD.", "VERSION", sampling, *BACKBONE_SECTIONS[model.BACKBONE.NAME])
+        unread = tuple(name for name in names if name not in KEYS and not name.startswith(read))
         yield Unused(unread, "it is a key of Detectron2's that nothing here reads", ("MODEL.BACKBONE.NAME",))
-
-
-def _solver(solver: CfgNode) -> Iterator[Unused]:
-    if solver.OPTIMIZER != "SGD":
-        yield _because("SOLVER.OPTIMIZER", solver.OPTIMIZER, "SOLVER.MOMENTUM", "SOLVER.NESTEROV")
-    if solver.LR_SCHEDULER_NAME != "WarmupMultiStepLR":
-        yield _because("SOLVER.LR_SCHEDULER_NAME", solver.LR_SCHEDULER_NAME, "SOLVER.STEPS", "SOLVER.GAMMA")
-    if not solver.WARMUP_ITERS:
-        yield _because("SOLVER.WARMUP_ITERS", 0, "SOLVER.WARMUP_FACTOR")
-    if not solver.EPOCHS:
-        yield _because("SOLVER.EPOCHS", 0, "SOLVER.MIN_ITER")
 
 
 def _because(switch: str, value: object, *keys: str) -> Unused:

@@ -1,26 +1,23 @@
 """Checkpoints: written atomically, read without running code, and loaded whole or not at all."""
 
+import copy
 import shutil
 from pathlib import Path
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
-from ..modeling import WeakDetector
-from ..modeling.backbone import load_exactly
-from ..modeling.pretrained import read_tensors
-from ..runs import FINAL, numbered
-from ..runs import checkpoints as in_folder
+from cpe_core.models.detector import DetectionModel
+
+from ..builders.pretrained import load_exactly, read_tensors
 from ..utils.errors import InputError, join_truncated
 from ..utils.files import atomic_write
-
-__all__ = ["FINAL", "check_room", "in_folder", "load", "numbered", "save"]
 
 FORMAT = 1
 
 
-def save(path: Path, model: WeakDetector, **state: Any) -> None:
+def save(path: Path, model: DetectionModel, **state: Any) -> None:
     weights = model.state_dict()
     if broken := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise FloatingPointError(
@@ -34,8 +31,11 @@ def save(path: Path, model: WeakDetector, **state: Any) -> None:
         raise OSError(f"could not write {path}: {cause}. Earlier checkpoints are intact") from error
 
 
-def load(path: str | Path, model: WeakDetector) -> dict[str, Any]:
-    """Put a checkpoint's weights into the model, and return the rest of it."""
+def load(path: str | Path, model: DetectionModel, with_optimizer: bool = False) -> dict[str, Any]:
+    """Put a checkpoint's weights into the model, and return the rest of it.
+
+    Nothing stays mapped from the file, which Windows could then neither rename nor delete.
+    """
     content = read_tensors(path)
     if "format" not in content:
         missing = [name for name in model.state_dict() if name not in content.get("model", content)]
@@ -48,12 +48,15 @@ def load(path: str | Path, model: WeakDetector) -> dict[str, Any]:
     load_exactly(model, content.pop("model"), str(path))
     if tuple(content["classes"]) != model.classes:
         raise InputError(
-            f"{path} was trained on {join_truncated(content['classes'])}, not on {join_truncated(model.classes)}"
+            f"{path} was trained on {join_truncated(content['classes'])}, "
+            f"not on {join_truncated(model.classes)}"
         )
-    return content
+    if not with_optimizer:
+        content.pop("optimizer", None)
+    return copy.deepcopy(content)
 
 
-def check_room(cfg: CfgNode, model: WeakDetector, iterations: range, present: int) -> None:
+def check_room(cfg: CfgNode, model: DetectionModel, iterations: range, present: int) -> None:
     """Refuse a disk too full for the checkpoints of these iterations, beside the `present` ones."""
     solver = cfg.SOLVER
     moments = 2 if solver.OPTIMIZER == "AdamW" else 1

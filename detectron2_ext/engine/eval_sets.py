@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
 from ..data.checks import check_left_out
 from ..data.dataset import Dataset
@@ -77,7 +77,8 @@ def _check_classes(cfg: CfgNode, dataset: Dataset, strict: bool) -> None:
     if (strict or dataset.truth) and not set(cfg.DATASETS.CLASSES) & set(classes):
         raise InputError(
             f"{dataset.name} has none of the model's classes, so it cannot be scored: "
-            f"it has {join_truncated(classes) or 'no tags'}, and the model has {join_truncated(cfg.DATASETS.CLASSES)}"
+            f"it has {join_truncated(classes) or 'no tags'}, "
+            f"and the model has {join_truncated(cfg.DATASETS.CLASSES)}"
         )
 
 

@@ -7,8 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from detectron2.config import CfgNode
-from detectron2.utils import comm
+from yacs.config import CfgNode
+
+from cpe_core.models.detector import DetectionModel
 
 from .. import runs
 from ..data.dataset import Dataset
@@ -18,10 +19,12 @@ from ..evaluation.detections import Results
 from ..evaluation.evaluate import ABOUT, ANALYSIS, evaluate
 from ..evaluation.score import format_scores
 from ..evaluation.thresholds import store_thresholds
-from ..modeling import WeakDetector
 from ..utils.files import without_home, write_text
+from . import comm
 from .eval_sets import About, folder_names
+from .feature_cache import Caches
 from .inference import detect
+from .mapper import Mapper
 from .splits import Split
 
 logger = logging.getLogger(__name__)
@@ -29,15 +32,17 @@ logger = logging.getLogger(__name__)
 type Scores = dict[str, dict[str, Any]]  # by the name of each dataset's folder
 
 
-def test(cfg: CfgNode, model: WeakDetector, sets: Sequence[tuple[Split, About]], folder: Path) -> Scores:
+def test(
+    cfg: CfgNode, model: DetectionModel, caches: Caches, sets: Sequence[tuple[Split, About]], folder: Path
+) -> Scores:
     """Detect and score. Each dataset gets a subfolder, where dataset.json says what was scored.
 
     The thresholds of confident boxes come from the training sets among them, or else from the others.
     """
-    scores = {}
+    scores, mapper = {}, Mapper(cfg, model, training=False, caches=caches)
     evaluated: dict[bool, list[tuple[Dataset, Results]]] = {False: [], True: []}
     for (split, about), name in zip(sets, folder_names(cfg), strict=True):
-        if results := detect(cfg, model, split):
+        if results := detect(model, mapper, split):
             stored = {
                 "dataset": without_home(find_dataset(split.dataset.name)),
                 "first": cfg.DATASETS.TEST_IMAGES,

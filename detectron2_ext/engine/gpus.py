@@ -3,11 +3,11 @@
 import os
 
 import torch
-from detectron2.config import CfgNode
-from detectron2.utils import comm
+from yacs.config import CfgNode
 
-from ..modeling.hardware import gpu_problem
+from ..builders.hardware import gpu_problem
 from ..utils.errors import InputError
+from . import comm
 
 SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 ON_CPU = "To run on the CPU, set MODEL.DEVICE cpu"

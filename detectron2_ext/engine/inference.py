@@ -1,56 +1,89 @@
-"""Running a model over a dataset. Evaluation, prediction and pseudo boxes all come through here."""
+"""The prediction loop. Evaluation, `cpe predict`, `cpe export` and `Detector` all come through here."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from detectron2.config import CfgNode
-from detectron2.structures import Instances
-from detectron2.utils import comm
 
-from ..data.dataset import Dataset
-from ..data.loader import load
-from ..data.mapper import Mapper
+from cpe_core.models.detector import DetectionModel
+from cpe_core.models.postprocess import ScoredBoxes
+from cpe_core.models.sample import Sample
+
+from ..data.dataset import Dataset, Record
+from ..data.images import ImageError
 from ..evaluation.detections import Detections, Results
-from ..modeling import WeakDetector
-from ..utils.progress import track
+from ..utils.progress import prefetch, track
+from . import comm
+from .loader import Item, load_sample
+from .mapper import Mapper
 from .splits import Split
 
 
-def to_detections(instances: Instances) -> Detections:
-    instances = instances.to("cpu")
-    return Detections(
-        instances.pred_boxes.tensor.numpy(), instances.scores.numpy(), instances.pred_classes.numpy()
-    )
+class Detected(NamedTuple):
+    """What the model finds in one image."""
+
+    record: Record
+    sample: Sample
+    pixels: np.ndarray | None  # uint8 [H, W, 3] at full size, if they were asked for
+    detections: Detections
+    spare: Detections  # see Results.spare
 
 
-def classes_in(dataset: Dataset, row: int) -> list[str]:
-    present = dataset.truth[row].classes if dataset.truth else dataset.records[row].tags or ()
-    return [dataset.classes[c] for c in present]
+def to_detections(scored: ScoredBoxes) -> Detections:
+    return Detections(*(tensor.cpu().numpy() for tensor in scored))
 
 
 def detect_one(
-    model: WeakDetector, sample: dict[str, Any], present: Iterable[str] = ()
+    model: DetectionModel, sample: Sample, present: Iterable[str] = ()
 ) -> tuple[Detections, Detections]:
     """An image's detections, and the best box of each `present` class that has none among them."""
-    (output,) = model([sample])
-    kept, best = to_detections(output["instances"]), to_detections(output["best"])
+    kept, best = map(to_detections, model.detect(sample))
     lacking = set(present) - {model.classes[c] for c in kept.classes}
     return kept, best[np.array([model.classes[c] in lacking for c in best.classes], dtype=bool)]
 
 
-def detect(cfg: CfgNode, model: WeakDetector, split: Split) -> Results | None:
-    """Each process takes a share of the images. The first gets the results, and the others None."""
-    rank, world = comm.get_rank(), comm.get_world_size()
-    dataset, items = split.dataset, split.items()[rank::world]
-    samples = load(Mapper(cfg, model, training=False), ((item, 0) for item in items))
-    found, was_training = [], model.training
+def detect_each(
+    model: DetectionModel, mapper: Mapper, split: Split, shard: slice = slice(None), keep_pixels: bool = False
+) -> Iterator[Detected | ImageError]:
+    """The result for each image in this `shard` of the split, or why it cannot be read.
+
+    The model must be in eval mode. `keep_pixels` is for drawing.
+    """
+
+    def read(item: Item) -> tuple[Sample, np.ndarray | None] | ImageError:
+        try:
+            pixels = item.record.read() if keep_pixels else None
+            return load_sample(mapper, item, pixels=pixels), pixels
+        except ImageError as error:
+            return error
+
+    items = split.items()[shard]
+    threads = 1 if keep_pixels else mapper.threads  # full-size images would pile up in memory
+    inputs = prefetch(read, items, threads) if threads else map(read, items)
+    for loaded, item in zip(track(inputs, "Detecting", len(items)), items, strict=True):
+        if isinstance(loaded, ImageError):
+            yield loaded
+        else:
+            sample, pixels = loaded
+            present = _classes_in(split.dataset, item.row)
+            yield Detected(item.record, sample, pixels, *detect_one(model, sample, present))
+
+
+def detect(model: DetectionModel, mapper: Mapper, split: Split) -> Results | None:
+    """Each process takes a shard of the images. The main one gets the results, and the others None."""
+    shard, was_training = [], model.training
     model.eval()
-    for sample, (_, _, row) in zip(track(samples, "Detecting", len(items)), items, strict=True):
-        found.append(detect_one(model, sample, classes_in(dataset, row)))
+    for result in detect_each(model, mapper, split, slice(comm.get_rank(), None, comm.get_world_size())):
+        if isinstance(result, ImageError):
+            raise result
+        shard.append((result.detections, result.spare))
     model.train(was_training)
-    shares = comm.gather(found)
-    if rank:
+    rows = comm.interleave(comm.gather(shard))
+    if not comm.is_main_process():
         return None
-    rows = [shares[i % world][i // world] for i in range(len(dataset.records))]
     return Results(model.classes, model.category_ids, [row[0] for row in rows], [row[1] for row in rows])
+
+
+def _classes_in(dataset: Dataset, row: int) -> list[str]:
+    present = dataset.truth[row].classes if dataset.truth else dataset.records[row].tags or ()
+    return [dataset.classes[c] for c in present]

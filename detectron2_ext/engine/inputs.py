@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
+
+from cpe_core.assignment import Seeds
+from cpe_core.models.detector import DetectionModel
 
 from .. import runs
+from ..builders.pretrained import fetch_weights, load_pretrained
 from ..data.dataset import Dataset
-from ..modeling import WeakDetector, build_model
-from ..modeling.pretrained import fetch_weights
 from ..utils.errors import InputError
 from . import checkpoints, eval_sets, run_folder, schedule, splits, teacher
+from .build import build_model
 
 LATEST = f"{runs.EVAL}_latest"  # for TEST.EVAL_PERIOD
 
@@ -34,58 +37,73 @@ class Mode:
 class Checked:
     """A job's inputs, each found to be sound. Datasets come with their proposal file, or ""."""
 
-    model: WeakDetector
+    cfg: CfgNode  # a frozen copy, with the classes filled in
+    model: DetectionModel
     state: dict[str, Any]  # of the checkpoint to go on from, or empty
     train: list[tuple[Dataset, str]]
     test: list[tuple[Dataset, str]]
     about: list[eval_sets.About]  # one for each of `test`
     trained: set[str]  # the digests of the images that the weights have been or will be trained on
     folder: Path  # to work in: OUTPUT_DIR, or its subfolder for a run that is to replace it
+    pseudo_boxes: dict[str, Seeds]  # by Record.path, for a head that needs a teacher
 
 
-def eval_folder(cfg: CfgNode, mode: Mode) -> str:
-    """eval for a run's final checkpoint, and eval_NAME for any other. It sets --eval-only's MODEL.WEIGHTS."""
+def weights_to_evaluate(cfg: CfgNode, mode: Mode) -> Path | None:
+    """For --eval-only: MODEL.WEIGHTS, or else the last checkpoint in OUTPUT_DIR. None for training."""
     if not mode.eval_only:
-        return runs.EVAL
-    folder = Path(cfg.OUTPUT_DIR)
+        return None
     if not cfg.DATASETS.TEST:
         raise InputError("DATASETS.TEST names no dataset")
-    if not cfg.MODEL.WEIGHTS and not runs.checkpoints(folder):
-        raise InputError(f"{folder} has no checkpoint to evaluate: set MODEL.WEIGHTS")
-    cfg.MODEL.WEIGHTS = cfg.MODEL.WEIGHTS or str(runs.checkpoints(folder)[-1])
-    weights = Path(cfg.MODEL.WEIGHTS)
-    other = runs.holds_run(folder) and weights.resolve() != (folder / runs.FINAL).resolve()
-    return f"{runs.EVAL}_{weights.stem}" if other else runs.EVAL
+    if cfg.MODEL.WEIGHTS:
+        return Path(cfg.MODEL.WEIGHTS)
+    if not (saved := runs.checkpoints(Path(cfg.OUTPUT_DIR))):
+        raise InputError(f"{Path(cfg.OUTPUT_DIR)} has no checkpoint to evaluate: set MODEL.WEIGHTS")
+    return saved[-1]
 
 
-def check_output(cfg: CfgNode, mode: Mode) -> None:
+def eval_folder(cfg: CfgNode, weights: Path | None) -> str:
+    """eval for a run's final checkpoint, and eval_NAME for other `weights` that are only to be evaluated."""
+    folder = Path(cfg.OUTPUT_DIR)
+    if weights and runs.holds_run(folder) and weights.resolve() != (folder / runs.FINAL).resolve():
+        return f"{runs.EVAL}_{weights.stem}"
+    return runs.EVAL
+
+
+def check_output(cfg: CfgNode, mode: Mode, evaluated: Path | None) -> None:
     """Refuse a job that would replace a file that is not ours."""
     folder, names = Path(cfg.OUTPUT_DIR), eval_sets.folder_names(cfg)
     if not mode.eval_only:
         run_folder.check_files(cfg)
         if cfg.TEST.EVAL_PERIOD:
             runs.check_for_evaluation(folder, LATEST, names)
-    runs.check_for_evaluation(folder, eval_folder(cfg, mode), names)
+    runs.check_for_evaluation(folder, eval_folder(cfg, evaluated), names)
     if mode.fit:
         runs.check_report(folder)
 
 
-def check_inputs(cfg: CfgNode, mode: Mode) -> Checked:
-    """Read the data and the weights, the quick checks first. It completes `cfg`, and writes no file."""
-    folder = Path(cfg.OUTPUT_DIR)
-    check_output(cfg, mode)
+def check_inputs(cfg: CfgNode, mode: Mode, evaluated: Path | None = None) -> Checked:
+    """Read the data and the weights, the quick checks first. It writes no file.
+
+    `evaluated` is the result of `weights_to_evaluate`, if the caller has it already.
+    """
+    cfg, folder = cfg.clone(), Path(cfg.OUTPUT_DIR)
+    cfg.defrost()
+    evaluated = evaluated or weights_to_evaluate(cfg, mode)
+    check_output(cfg, mode, evaluated)
     train = [] if mode.eval_only and cfg.DATASETS.CLASSES else splits.read_training_sets(cfg)
     if train:
         splits.set_classes(cfg, [dataset for dataset, _ in train])
     saved = []
-    if mode.eval_only:
+    if evaluated:
         train = []
-        run_folder.keep_stretch(cfg, Path(cfg.MODEL.WEIGHTS).parent)
+        cfg.INPUT.STRETCH_16_BIT = run_folder.stretch_for(cfg, evaluated.parent)
     else:
         teacher.check_teacher(cfg)
         folder = run_folder.check(cfg, mode.resume, mode.overwrite)
         if saved := [] if mode.overwrite else runs.checkpoints(folder):
-            run_folder.keep_stretch(cfg, folder)
+            cfg.INPUT.STRETCH_16_BIT = run_folder.stretch_for(cfg, folder)
+    cfg.freeze()
+
     train = [(splits.inspected(cfg, dataset), file) for dataset, file in train]
     for dataset, _ in train:
         splits.check_for_training(dataset)
@@ -96,18 +114,17 @@ def check_inputs(cfg: CfgNode, mode: Mode) -> Checked:
         schedule.check_length(cfg.SOLVER, images, folder if saved else None, mode.max_iter_alone)
 
     model, loaded = build_model(cfg), {}
-    if cfg.WSOD.TEACHER:
-        model.pseudo_boxes = teacher.read_pseudo_boxes(cfg, train)
-    if weights := saved[-1] if saved else cfg.MODEL.WEIGHTS:
-        loaded = checkpoints.load(weights, model)
+    pseudo_boxes = teacher.read_pseudo_boxes(cfg, train)
+    if weights := saved[-1] if saved else evaluated or cfg.MODEL.WEIGHTS:
+        loaded = checkpoints.load(weights, model, with_optimizer=bool(saved))
     elif path := fetch_weights(cfg):
-        model.load_pretrained(path)
+        load_pretrained(model, path)
 
     if mode.eval_only and "images" not in loaded:  # older checkpoints do not list them
         with suppress(InputError):  # a run can be evaluated after its training data has gone
             datasets = [splits.inspected(cfg, dataset) for dataset, _ in splits.read_training_sets(cfg)]
     trained = {*splits.tagged_digests(datasets), *loaded.get("images", "").split()}
-    job = Checked(model, loaded if saved else {}, train, [], [], trained, folder)
+    job = Checked(cfg, model, loaded if saved else {}, train, [], [], trained, folder, pseudo_boxes)
     for i, (dataset, file, about) in enumerate(tests):
         scored = eval_sets.hold_out(cfg, dataset, about, trained) if mode.fit and i else dataset
         eval_sets.describe(scored, about, trained or None, datasets)

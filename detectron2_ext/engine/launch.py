@@ -5,24 +5,18 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
+from contextlib import contextmanager, nullcontext
 from multiprocessing import parent_process
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 import torch.multiprocessing as mp
-from detectron2.config import CfgNode
-from detectron2.utils import comm
+from yacs.config import CfgNode
 
 from ..config import load_config
 from ..utils.errors import InputError, plain_errors
-from . import gpus
+from . import comm, gpus
 from .run import Mode, run
-
-# A dead process ends the job at once. This only has to outlast the slowest shard of a test set.
-PATIENCE = timedelta(hours=6)
 
 
 @contextmanager
@@ -30,16 +24,10 @@ def process_group(cfg: CfgNode, url: str, rank: int, world: int, local_rank: int
     """Join the job's other processes, with a GPU each unless the job is for the CPU."""
     if on_gpu := gpus.needs_gpu(cfg, world):
         gpus.take_gpu(cfg, local_rank)
-    if world > 1:
-        dist.init_process_group("nccl" if on_gpu else "gloo", url, PATIENCE, world, rank)
-        if on_gpu:
-            # Beside NCCL, Detectron2 would make its own group for gathering, which waits only 30 minutes.
-            group = dist.new_group(backend="gloo", timeout=PATIENCE)
-            comm._get_global_gloo_group = lambda: group
+    with comm.connected(url, rank, world, on_gpu) if world > 1 else nullcontext():
+        if on_gpu and world > 1:
             gpus.check_one_card_each()
-    yield
-    if world > 1:
-        dist.destroy_process_group()
+        yield
 
 
 def _exit_with_parent() -> None:
@@ -86,7 +74,8 @@ def launch(
         raise InputError("several machines need --dist-url tcp://FIRST_MACHINE:PORT")
     threads = max(torch.get_num_threads() // processes, 1)
     with tempfile.TemporaryDirectory() as folder:
-        url = f"file://{folder}/meet" if url == "auto" else url
+        if url == "auto":
+            url = f"file:///{Path(folder, 'meet').as_posix().lstrip('/')}"
         try:
             mp.spawn(
                 _process,

@@ -1,40 +1,49 @@
-"""Where a run's log lines, losses and pictures go."""
+"""Where a run's log lines go: the console and log.txt, in Detectron2's formats."""
 
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from logging.handlers import MemoryHandler
 from pathlib import Path
 
-from detectron2.config import CfgNode
-from detectron2.engine import HookBase, hooks
-from detectron2.utils import comm, events
-from detectron2.utils.file_io import PathManager
-from detectron2.utils.logger import setup_logger
-
 from .. import runs
 from ..utils.files import without_home
-from .hooks import DrawPseudoBoxes, ProgressBar
+from . import comm
 
 LOGGERS = ("detectron2", "detectron2_ext")
+DATE = "%m/%d %H:%M:%S"
+
+
+class _ConsoleFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname} " if record.levelno >= logging.WARNING else ""
+        return f"{level}[{self.formatTime(record, DATE)} {_short_name(record)}]: {record.message}"
 
 
 class _FileFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"[{self.formatTime(record, DATE)}] {_short_name(record)} {record.levelname}: {record.message}"
+
     def format(self, record: logging.LogRecord) -> str:
-        record.name = record.name.replace("detectron2", "d2")
         return without_home(super().format(record))
+
+
+def _short_name(record: logging.LogRecord) -> str:
+    return record.name.replace("detectron2", "d2")
 
 
 def start_logging() -> MemoryHandler:
     """Log to the console. The handler keeps the lines for `log_file`, so that a refused job writes none."""
-    if hasattr(PathManager, "set_logging"):
-        PathManager.set_logging(False)  # iopath's telemetry prints a traceback
-    backlog = MemoryHandler(sys.maxsize, flushLevel=logging.NOTSET)
-    for name in LOGGERS:
-        logging.getLogger(name).handlers.clear()
-        short = name.replace("detectron2", "d2")
-        setup_logger.__wrapped__(None, comm.get_rank(), name=name, abbrev_name=short).addHandler(backlog)
+    backlog, console = (
+        MemoryHandler(sys.maxsize, flushLevel=logging.NOTSET),
+        logging.StreamHandler(sys.stdout),
+    )
+    console.setFormatter(_ConsoleFormatter())
+    for logger in map(logging.getLogger, LOGGERS):
+        logger.setLevel(logging.DEBUG)
+        logger.propagate = False
+        logger.handlers = [console, backlog] if comm.is_main_process() else [backlog]
     return backlog
 
 
@@ -45,26 +54,18 @@ def log_file(backlog: MemoryHandler, folder: Path) -> Iterator[None]:
     if comm.is_main_process():
         folder.mkdir(parents=True, exist_ok=True)
         handler = logging.FileHandler(folder / runs.LOG, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(
-        _FileFormatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s", "%m/%d %H:%M:%S")
-    )
+    handler.setFormatter(_FileFormatter())
     backlog.setTarget(handler)
     backlog.flush()
     try:
-        with closing(handler):
-            yield
+        yield
+    except Exception as error:  # the caller reports it on the console
+        failure = logging.makeLogRecord(
+            {"name": __name__, "levelname": "ERROR", "msg": "The job has failed:"}
+        )
+        failure.exc_info = (type(error), error, error.__traceback__)
+        handler.handle(failure)
+        raise
     finally:
         backlog.setTarget(logging.NullHandler())
-
-
-def log_hooks(cfg: CfgNode, bar: bool) -> list[HookBase | None]:
-    writers = [
-        *([] if bar else [events.CommonMetricPrinter(cfg.SOLVER.MAX_ITER)]),
-        events.JSONWriter(str(Path(cfg.OUTPUT_DIR) / runs.METRICS)),
-        events.TensorboardXWriter(cfg.OUTPUT_DIR, filename_suffix=runs.EVENTS_SUFFIX),
-    ]
-    return [
-        DrawPseudoBoxes(cfg.VIS_PERIOD) if cfg.VIS_PERIOD else None,
-        ProgressBar() if bar else None,
-        hooks.PeriodicWriter(writers, cfg.LOG_PERIOD),
-    ]
+        handler.close()

@@ -1,30 +1,25 @@
 """Whether a config may train in a run folder, and storing it there. `runs` knows the folder's files."""
 
 import logging
+import os
 from pathlib import Path
 
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
 from .. import runs
 from ..config import dump_config
+from ..config.defaults import set_key
 from ..config.files import differences
+from ..config.keys import KEYS
 from ..data.load import find_dataset
 from ..runs import CONFIG
+from ..utils.dotted import dotted
 from ..utils.errors import InputError, join_truncated
 from ..utils.files import atomic_write, without_home, write_text
 
 logger = logging.getLogger(__name__)
 
 STRETCH = "INPUT.STRETCH_16_BIT"
-# Keys that may change on a resume: they leave the iterations alone, or a fingerprint stands for them.
-FREE = (
-    *("RUN_FORMAT", "IMPORTS", "OUTPUT_DIR", "VIS_PERIOD", "LOG_PERIOD", "DATALOADER.", "TEST."),
-    *("INPUT.SIDES_TEST", "DATASETS.TRAIN", "DATASETS.TEST", "WSOD.TEACHER"),
-    *("DATASETS.PROPOSAL_FILES", "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST"),
-    *("MODEL.DEVICE", "MODEL.PRECISION", "MODEL.WEIGHTS", "MODEL.BACKBONE.WEIGHTS"),
-    *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "MODEL.ROI_HEADS.NMS_THRESH_TEST"),
-    *("SOLVER.MAX_ITER", "SOLVER.EPOCHS", "SOLVER.MIN_ITER", "SOLVER.CHECKPOINT"),
-)
 START_AGAIN = "Choose another folder, or pass --overwrite to start again"
 
 
@@ -34,15 +29,18 @@ def _differences(cfg: CfgNode, folder: Path) -> dict[str, str]:
 
 def _changes(cfg: CfgNode, folder: Path) -> list[str]:
     """The settings that keep `cfg` from going on with the folder's run."""
-    free = (*FREE, STRETCH) if cfg.INPUT.STRETCH_16_BIT else FREE  # see keep_stretch
-    return [text for key, text in _differences(cfg, folder).items() if not key.startswith(free)]
+    free = {name for name, key in KEYS.items() if key.resumable}
+    if cfg.INPUT.STRETCH_16_BIT:
+        free.add(STRETCH)  # see stretch_for
+    return [text for name, text in _differences(cfg, folder).items() if name not in free]
 
 
-def keep_stretch(cfg: CfgNode, folder: Path) -> None:
-    """A model that was trained without the stretch goes on without it, although it is now the default."""
+def stretch_for(cfg: CfgNode, folder: Path) -> bool:
+    """INPUT.STRETCH_16_BIT for the folder's model. One that was trained without it goes on without it."""
     if cfg.INPUT.STRETCH_16_BIT and STRETCH in _differences(cfg, folder):
         logger.info(f"{STRETCH} stays False, as {folder} was trained")
-        cfg.INPUT.STRETCH_16_BIT = False
+        return False
+    return cfg.INPUT.STRETCH_16_BIT
 
 
 def check_files(cfg: CfgNode) -> None:
@@ -86,7 +84,7 @@ def save_config(cfg: CfgNode, folder: Path) -> None:
     for name, source in copies.items():
         with atomic_write(folder / name) as file:
             file.write(source)
-    cfg.IMPORTS = tuple(copies)
+    set_key(cfg, "IMPORTS", tuple(copies))
     write_text(folder / CONFIG, dump_config(cfg))
     runs.remove(folder, set(earlier) - {folder / name for name in copies})
 
@@ -94,13 +92,16 @@ def save_config(cfg: CfgNode, folder: Path) -> None:
 def portable(cfg: CfgNode) -> CfgNode:
     """The config as a run stores it: its paths mean the same from any folder, and name nobody's home."""
     cfg = cfg.clone()
+    cfg.defrost()
     for use in ("TRAIN", "TEST"):
         cfg.DATASETS[use] = tuple(without_home(find_dataset(str(spec))) for spec in cfg.DATASETS[use])
         key = f"PROPOSAL_FILES_{use}"
         cfg.DATASETS[key] = tuple(
             file and without_home(str(Path(file).expanduser().absolute())) for file in cfg.DATASETS[key]
         )
-    for node, key in ((cfg, "OUTPUT_DIR"), (cfg.MODEL.BACKBONE, "WEIGHTS"), (cfg.WSOD, "TEACHER")):
-        node[key] = without_home(node[key])
+    cfg.WSOD.TEACHER = cfg.WSOD.TEACHER and os.path.abspath(cfg.WSOD.TEACHER)
+    for name, value in dotted(cfg.clone()):
+        if name in KEYS and KEYS[name].is_path:
+            set_key(cfg, name, without_home(value))
     cfg.MODEL.WEIGHTS = ""  # so that evaluating the folder's config takes its own checkpoint
     return cfg

@@ -4,14 +4,14 @@ import logging
 import math
 from pathlib import Path
 
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
 from .. import runs
 from ..utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-KEYS = ("EPOCHS", "MIN_ITER", "MAX_ITER")
+LENGTH_KEYS = ("EPOCHS", "MIN_ITER", "MAX_ITER")
 NO_LIMIT = 10**9  # as a MAX_ITER
 
 
@@ -46,12 +46,12 @@ def check_length(solver: CfgNode, images: int, resumed: Path | None, max_iter_al
         idle = ["MAX_ITER"]
     elif resumed:
         stored, before = runs.settings(resumed), solver.clone()
-        before.update({key: stored.get(f"SOLVER.{key}", solver[key]) for key in KEYS})
+        before.update({key: stored.get(f"SOLVER.{key}", solver[key]) for key in LENGTH_KEYS})
         # Format 1 stored the run's length as its MAX_ITER, so a larger one may be what it was started with.
         if stored.get("RUN_FORMAT") == 1 or solver.MAX_ITER >= NO_LIMIT:
             compared: tuple[str, ...] = ("EPOCHS", "MIN_ITER")
         else:
-            compared = KEYS
+            compared = LENGTH_KEYS
         if iterations(before, images) == length:
             idle = [key for key in compared if solver[key] > before[key]]
     if idle:

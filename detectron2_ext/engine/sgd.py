@@ -12,7 +12,7 @@ class CarriedSGD(torch.optim.SGD):
     """Keeps the momentum in `.grad`: `zero_grad` only decays it, and the next gradients add to it.
 
     Averaging `.grad` over processes does no harm, since all of them carry the same momentum.
-    Its updates and its `state_dict` are those of torch's SGD. Call `zero_grad` before each backward pass.
+    Its steps and its `state_dict` are those of torch's SGD. Call `zero_grad` before each backward pass.
     """
 
     def _pairs(self, group: dict[str, Any]) -> list[tuple[Tensor, Tensor]]:
@@ -28,8 +28,8 @@ class CarriedSGD(torch.optim.SGD):
         for group in self.param_groups:
             for whole, grad in self._pairs(group):
                 rows = max(CHUNK * len(whole) // whole.numel(), 1) if whole.is_cpu and whole.ndim == 2 else 0
-                parts = (x.split(rows) if rows else [x] for x in (whole, grad))
-                for weight, momentum in zip(*parts, strict=True):
+                chunks = (x.split(rows) if rows else [x] for x in (whole, grad))
+                for weight, momentum in zip(*chunks, strict=True):
                     weight.sub_(momentum.add_(weight, alpha=group["weight_decay"]), alpha=group["lr"])
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,27 +6,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from detectron2.config import CfgNode
-from detectron2.utils import comm
+from yacs.config import CfgNode
 
 from ..data.checks import check_proposals, check_tags
 from ..data.dataset import Dataset
 from ..data.images import inspect_images
 from ..data.load import load_dataset
-from ..data.loader import Item
 from ..proposals.source import get_proposals, search_missing
 from ..utils.errors import InputError, join_truncated
+from . import comm
+from .loader import Item
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Split:
+    """An inspected dataset with each image's proposals, or with None for a head that needs none."""
+
     dataset: Dataset
-    proposals: Sequence[np.ndarray]
+    proposals: Sequence[np.ndarray] | None
 
     def items(self) -> list[Item]:
-        return [(record, self.proposals, row) for row, record in enumerate(self.dataset.records)]
+        return [Item(record, self.proposals, row) for row, record in enumerate(self.dataset.records)]
 
 
 def specs(cfg: CfgNode, use: str) -> list[tuple[str, str]]:
@@ -58,7 +60,7 @@ def inspected(cfg: CfgNode, dataset: Dataset) -> Dataset:
     """The dataset with its images opened and measured, each process taking a shard."""
     rank, world = comm.get_rank(), comm.get_world_size()
     shards = comm.all_gather(inspect_images(dataset.records[rank::world], stretch=cfg.INPUT.STRETCH_16_BIT))
-    return replace(dataset, records=tuple(shards[i % world][i // world] for i in range(len(dataset.records))))
+    return replace(dataset, records=tuple(comm.interleave(shards)))
 
 
 def training_warnings(dataset: Dataset) -> list[str]:
@@ -82,7 +84,7 @@ def tagged_digests(datasets: Iterable[Dataset]) -> list[str]:
 
 
 def with_proposals(dataset: Dataset, file: str = "") -> Split:
-    """Missing proposals are made here, each process searching a share."""
+    """Missing proposals are made here, each process searching a shard."""
     if not file:
         search_missing(dataset.records, (comm.get_rank(), comm.get_world_size()))
         comm.synchronize()
@@ -93,19 +95,21 @@ def with_proposals(dataset: Dataset, file: str = "") -> Split:
 
 
 def training_items(splits: Sequence[Split], classes: Sequence[str]) -> list[Item]:
-    """The images that can teach, tagged with the model's classes, in an order that no file format changes."""
+    """The trainable images, tagged with the model's classes, in an order that no file format changes."""
     index = {name: i for i, name in enumerate(classes)}
     items = [
-        (replace(record, tags=tuple(index[split.dataset.classes[tag]] for tag in record.tags)), boxes, row)
+        Item(
+            replace(record, tags=tuple(index[split.dataset.classes[tag]] for tag in record.tags)), source, row
+        )
         for split in splits
-        for record, boxes, row in split.items()
-        if record.tags is not None and len(boxes[row])
+        for record, source, row in split.items()
+        if record.tags is not None and (source is None or len(source[row]))
     ]
     if not items:
         raise InputError(
             f"no image of {join_truncated(split.dataset.name for split in splits)} has proposals"
         )
-    return sorted(items, key=lambda item: (item[0].digest, item[0].tags))
+    return sorted(items, key=lambda item: (item.record.digest, item.record.tags))
 
 
 def fingerprint(items: Sequence[Item]) -> str:
@@ -116,7 +120,8 @@ def fingerprint(items: Sequence[Item]) -> str:
 def proposal_fingerprint(items: Sequence[Item]) -> str:
     """Changes when a training image's proposals do, whichever file holds them."""
     rows = sorted(
-        (record.digest, hashlib.sha256(boxes[row].astype("<f4").tobytes()).hexdigest())
-        for record, boxes, row in items
+        (item.record.digest, hashlib.sha256(boxes.astype("<f4").tobytes()).hexdigest())
+        for item in items
+        if (boxes := item.proposals()) is not None
     )
     return hashlib.sha256(repr(rows).encode()).hexdigest()

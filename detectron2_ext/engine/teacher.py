@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from detectron2.config import CfgNode
+from yacs.config import CfgNode
 
 from cpe_core.assignment import Seeds
 from cpe_core.parts import PARTS
@@ -20,15 +20,19 @@ from ..data.parsing import naming, read_json
 from ..evaluation.evaluate import ABOUT, DETECTIONS
 from ..evaluation.pseudo_boxes import pseudo_boxes
 from ..evaluation.results_file import load_results
-from ..runs import CONFIG, EVAL
+from ..runs import CONFIG, evaluation_folders
 from ..utils.errors import InputError, join_truncated
 from ..utils.files import without_home
 
 logger = logging.getLogger(__name__)
 
 
+def _teacher(cfg: CfgNode) -> Path:
+    return Path(os.path.abspath(cfg.WSOD.TEACHER))
+
+
 def check_teacher(cfg: CfgNode) -> None:
-    """Make WSOD.TEACHER absolute, and refuse one that is missing, unused or about to be overwritten."""
+    """Refuse a WSOD.TEACHER that is missing, unused or about to be overwritten."""
     needed = getattr(PARTS.get(cfg.WSOD.HEAD), "needs_teacher", False)
     if needed and not cfg.WSOD.TEACHER:
         raise InputError(
@@ -38,8 +42,7 @@ def check_teacher(cfg: CfgNode) -> None:
         return
     if not needed:
         raise InputError(f"WSOD.TEACHER is set, but the {cfg.WSOD.HEAD} head does not learn from a teacher")
-    cfg.WSOD.TEACHER = os.path.abspath(os.path.expanduser(cfg.WSOD.TEACHER))
-    run = Path(cfg.WSOD.TEACHER)
+    run = _teacher(cfg)
     if not (run / CONFIG).is_file():
         raise InputError(f"{run}: not a run folder, since it has no {CONFIG} (WSOD.TEACHER)")
     if run.resolve() == Path(cfg.OUTPUT_DIR).resolve():
@@ -47,7 +50,12 @@ def check_teacher(cfg: CfgNode) -> None:
 
 
 def read_pseudo_boxes(cfg: CfgNode, train: Sequence[tuple[Dataset, str]]) -> dict[str, Seeds]:
-    """Each training image's pseudo boxes by its path, in original pixels and with the model's classes."""
+    """Each training image's pseudo boxes by its path, in original pixels and with the model's classes.
+
+    It is empty without a teacher.
+    """
+    if not cfg.WSOD.TEACHER:
+        return {}
     index = {name: i for i, name in enumerate(cfg.DATASETS.CLASSES)}
     chosen = {}
     for dataset, proposal_file in train:
@@ -57,22 +65,22 @@ def read_pseudo_boxes(cfg: CfgNode, train: Sequence[tuple[Dataset, str]]) -> dic
         count = len(dataset.records)
         saved = replace(saved, detections=saved.detections[:count], spare=saved.spare and saved.spare[:count])
         results = pseudo_boxes(dataset, saved)
-        missed, untaught = [], {tag for record in dataset.records for tag in record.tags or ()}
-        for record, found in zip(dataset.records, results.detections, strict=True):
+        missed, never_boxed = [], {tag for record in dataset.records for tag in record.tags or ()}
+        for record, detections in zip(dataset.records, results.detections, strict=True):
             if record.tags is None:
                 continue
-            names = [results.classes[c] for c in found.classes]
+            names = [results.classes[c] for c in detections.classes]
             chosen[record.path] = Seeds(
-                torch.tensor(found.boxes, dtype=torch.float32),
+                torch.tensor(detections.boxes, dtype=torch.float32),
                 torch.tensor([index[name] for name in names], dtype=torch.int64),
-                torch.tensor(found.scores, dtype=torch.float32),
+                torch.tensor(detections.scores, dtype=torch.float32),
             )
-            taught = {tag for tag in record.tags if dataset.classes[tag] in names}
-            untaught -= taught
-            if len(taught) < len(record.tags):
+            boxed = {tag for tag in record.tags if dataset.classes[tag] in names}
+            never_boxed -= boxed
+            if len(boxed) < len(record.tags):
                 missed.append(record.name)
-        if untaught:
-            lacking = join_truncated(dataset.classes[tag] for tag in sorted(untaught))
+        if never_boxed:
+            lacking = join_truncated(dataset.classes[tag] for tag in sorted(never_boxed))
             raise InputError(f"{path}: the teacher has no box for {lacking} in any image with that tag")
         if missed:
             logger.warning(f"{path}: the teacher has no box for a tag of {join_truncated(missed)}")
@@ -81,8 +89,8 @@ def read_pseudo_boxes(cfg: CfgNode, train: Sequence[tuple[Dataset, str]]) -> dic
 
 def _find_detections(cfg: CfgNode, dataset: Dataset, proposal_file: str) -> tuple[Path, int]:
     """The teacher's detections on all of `dataset`, and the DATASETS.TEST_IMAGES that made them."""
-    run, spec = Path(cfg.WSOD.TEACHER), find_dataset(dataset.name)
-    for path in sorted(run.glob(f"{EVAL}/*/{ABOUT}")):
+    run, spec = _teacher(cfg), find_dataset(dataset.name)
+    for path in (folder / ABOUT for folder in evaluation_folders(run)):
         with naming(path):
             about = read_json(path)
             same = without_home(about["dataset"]) == without_home(spec)

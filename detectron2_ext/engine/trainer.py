@@ -1,33 +1,45 @@
-"""The training step. An update is SOLVER.IMS_PER_BATCH images on any number of processes."""
+"""One training iteration: SOLVER.IMS_PER_BATCH images, on any number of processes."""
 
-import copy
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, NamedTuple
 
 import torch
-from detectron2.config import CfgNode
-from detectron2.engine import TrainerBase
-from detectron2.utils import comm
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from yacs.config import CfgNode
 
-from ..data.loader import Item, draws, load
-from ..data.mapper import Mapper
-from ..modeling import WeakDetector
+from cpe_core.assignment import Seeds
+from cpe_core.models.detector import DetectionModel
+from cpe_core.models.sample import Sample
+from cpe_core.parts import Bag, Losses
+
 from ..utils.errors import InputError
 from ..utils.progress import track
+from . import comm, schedule
+from .loader import Item, draws, load
+from .mapper import Mapper
 from .solver import build_optimizer, learning_rate
 
 
-class Logged(NamedTuple):
+class ImageLosses(NamedTuple):
     """One image's losses, still on the device."""
 
-    update: int
+    iteration: int
     file_name: str
     names: list[str]
     values: Tensor
+
+
+class Step(NamedTuple):
+    """What one process did in one iteration."""
+
+    losses: list[ImageLosses]
+    learning_rate: float
+    data_seconds: float  # spent waiting for samples
+    sample: Sample  # the last one
+    seeds: Seeds | None  # its pseudo boxes, in its view
 
 
 def check_processes(cfg: CfgNode, world: int) -> None:
@@ -37,57 +49,94 @@ def check_processes(cfg: CfgNode, world: int) -> None:
         )
 
 
+def training_bags(
+    model: DetectionModel, mapper: Mapper, items: Sequence[Item], seed: int, label: str
+) -> Generator[Bag]:
+    """One epoch of bags in random order, under a progress bar. Every process gets all of them."""
+    jobs = (
+        (items[index], image_seed)
+        for index, image_seed in draws(len(items), seed, 1, range(len(items)), 0, 1)
+    )
+    with closing(track(load(mapper, jobs), label, len(items))) as samples:
+        yield from map(model.bag, samples)
+
+
 @torch.no_grad()
-def prepare_head(cfg: CfgNode, model: WeakDetector, items: Sequence[Item]) -> None:
-    """Offer the head one pass over the training images."""
-    jobs = ((items[index], draw) for index, draw in draws(len(items), cfg.SEED, 1, range(len(items)), 0, 1))
-    samples = track(load(Mapper(cfg, model, training=True), jobs), "Preparing", len(items))
+def prepare_head(cfg: CfgNode, model: DetectionModel, mapper: Mapper, items: Sequence[Item]) -> None:
+    """Offer the head one epoch of the training images."""
     torch.manual_seed(cfg.SEED)
-    with closing(samples):
-        model.head.prepare(map(model.bag, samples))
+    with closing(training_bags(model, mapper, items, cfg.SEED, "Preparing")) as bags:
+        model.head.prepare(bags)
 
 
-class Trainer(TrainerBase):
-    def __init__(self, cfg: CfgNode, model: WeakDetector, items: Sequence[Item], state: dict[str, Any]):
-        """`state` is a checkpoint's to go on from, or empty."""
+class _TrainingPass(nn.Module):
+    """The forward pass that DistributedDataParallel wraps. It gives the seeds beside the losses."""
+
+    def __init__(self, model: DetectionModel):
         super().__init__()
-        self.cfg, self.model = cfg, model.train()
+        self.model = model
+
+    def forward(self, sample: Sample) -> tuple[Losses, Seeds | None]:
+        output = self.model.run_head(sample)
+        return output.losses, output.seeds and Seeds(*(tensor.detach() for tensor in output.seeds))
+
+
+class Trainer:
+    """Holds the optimizer and the stream of samples. Call `run_step` with each of `iterations`, in order.
+
+    Args:
+        cfg: gives the solver and the seed.
+        model: is trained in place.
+        mapper: makes the training samples.
+        items: the training images.
+        state: a checkpoint's to go on from, or empty.
+    """
+
+    def __init__(
+        self,
+        cfg: CfgNode,
+        model: DetectionModel,
+        mapper: Mapper,
+        items: Sequence[Item],
+        state: dict[str, Any],
+    ):
+        self.solver, self.model = cfg.SOLVER, model.train()
         self.optimizer = build_optimizer(cfg.SOLVER, model)
-        # A weight that an update does not use gets zeros, the same after a resume and on any hardware.
+        # A weight that an iteration does not use gets zeros, the same after a resume and on any hardware.
         for parameter in model.parameters():
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         if state:
-            self.optimizer.load_state_dict(copy.deepcopy(state["optimizer"]))  # a copy lets go of the file
-        self.updates = range(state.get("updates", 0), cfg.SOLVER.MAX_ITER)
+            self.optimizer.load_state_dict(state["optimizer"])
+        self.iterations = range(state.get("updates", 0), schedule.iterations(cfg.SOLVER, len(items)))
         rank, world = comm.get_rank(), comm.get_world_size()
         self.images_per_step = cfg.SOLVER.IMS_PER_BATCH // world
-        self.parallel = (
-            DistributedDataParallel(
-                model, broadcast_buffers=False, gradient_as_bucket_view=True, find_unused_parameters=True
+        self.forward: Any = _TrainingPass(model)
+        if world > 1:
+            self.forward = DistributedDataParallel(
+                self.forward,
+                broadcast_buffers=False,
+                gradient_as_bucket_view=True,
+                find_unused_parameters=True,
             )
-            if world > 1
-            else None
-        )
-        order = draws(len(items), cfg.SEED, cfg.SOLVER.IMS_PER_BATCH, self.updates, rank, world)
-        jobs = ((items[index], draw) for index, draw in order)
-        self.samples = load(Mapper(cfg, model, training=True), jobs)
-        self.unread: list[Logged] = []  # hooks.ReadLosses empties this
+        self.no_sync = self.forward.no_sync if world > 1 else nullcontext
+        order = draws(len(items), cfg.SEED, cfg.SOLVER.IMS_PER_BATCH, self.iterations, rank, world)
+        self.samples = load(mapper, ((items[index], seed) for index, seed in order))
 
-    def run_step(self) -> None:
-        rate = learning_rate(self.cfg.SOLVER, self.iter)
+    def run_step(self, iteration: int) -> Step:
+        lr = learning_rate(self.solver, iteration, self.iterations.stop)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["factor"]
+            group["lr"] = lr * group["factor"]
         self.optimizer.zero_grad(set_to_none=False)
-        waited = 0.0
-        for left in reversed(range(self.images_per_step)):
+        image_losses, data_seconds = [], 0.0
+        for remaining in reversed(range(self.images_per_step)):
             start = time.perf_counter()
-            self.sample = next(self.samples)
-            waited += time.perf_counter() - start
-            torch.manual_seed(self.sample["draw"])  # so there is no random state to save or to share
-            with self.parallel.no_sync() if self.parallel and left else nullcontext():
-                losses = (self.parallel or self.model)([self.sample])
+            sample = next(self.samples)
+            data_seconds += time.perf_counter() - start
+            torch.manual_seed(sample.seed)  # so there is no random state to save or to share
+            with self.no_sync() if remaining else nullcontext():
+                losses, seeds = self.forward(sample)
                 values = torch.stack(list(losses.values()))
                 (values.sum() / self.images_per_step).backward()
-            self.unread.append(Logged(self.iter, self.sample["file_name"], list(losses), values.detach()))
+            image_losses.append(ImageLosses(iteration, sample.file_name, list(losses), values.detach()))
         self.optimizer.step()
-        self.storage.put_scalars(lr=rate, data_time=waited, smoothing_hint=False)
+        return Step(image_losses, lr, data_seconds, sample, seeds)

@@ -1,6 +1,11 @@
-"""The detector. Importing this package registers it and its backbones with Detectron2."""
+"""All that needs Detectron2. Importing this package registers the detector, its backbones and Fast R-CNN."""
 
-from . import timm_backbone, vgg
-from .detector import WeakDetector, build_model
+from detectron2.utils.file_io import PathManager
 
-__all__ = ["WeakDetector", "build_model", "timm_backbone", "vgg"]
+from . import backbones, fast_rcnn
+from .meta_arch import WeakDetector
+
+__all__ = ["WeakDetector", "backbones", "fast_rcnn"]
+
+if hasattr(PathManager, "set_logging"):
+    PathManager.set_logging(False)  # iopath's telemetry prints a traceback

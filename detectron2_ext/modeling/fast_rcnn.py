@@ -23,6 +23,13 @@ class FastRCNN(Head):
 
     An object that the teacher missed must not be learned as background. So in a tagged image, only
     proposals that overlap a pseudo box by `ignore_iou` or more are used.
+
+    Args:
+        sizes: the number of classes and the width of the proposals' features.
+        foreground_iou: a proposal that overlaps a pseudo box by this much gets its class.
+        ignore_iou: see above.
+        samples: the proposals of an image that enter the loss.
+        foreground_share: the largest fraction of them that is foreground.
     """
 
     needs_teacher = True
@@ -72,12 +79,12 @@ class FastRCNN(Head):
             return Output(scores, boxes=self.predictor.box2box_transform.apply_deltas(deltas, bag.boxes))
 
         assert bag.pseudo_boxes is not None, "Fast R-CNN trains only with a teacher"
-        classes, goals = self.match(bag, bag.pseudo_boxes)
+        classes, target_boxes = self.match(bag, bag.pseudo_boxes)
         rows = torch.cat(subsample_labels(classes, *self.sampling, self.background))
         sampled = Instances(
             bag.image_size,
             proposal_boxes=Boxes(bag.boxes[rows]),
-            gt_boxes=Boxes(goals[rows]),
+            gt_boxes=Boxes(target_boxes[rows]),
             gt_classes=classes[rows],
         )
         with EventStorage():  # the layers log to one, and a head must also run outside a trainer

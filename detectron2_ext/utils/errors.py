@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from cpe_core.errors import InputError
 
-class InputError(ValueError):
-    """Something the user gave is wrong. The message names the file and the cause."""
+__all__ = ["InputError", "join_truncated", "plain_errors"]
 
 
 def join_truncated(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:

@@ -44,10 +44,12 @@ def draw(split: Path, detections: Path, output: Path) -> None:
     dataset = load_dataset(str(split))
     results = load_results(detections, dataset)
     pictures = []
-    for record, found in zip(dataset.records[: COLUMNS * ROWS], results.detections, strict=False):
-        found = found[found.scores > 0.5]
+    for record, detections in zip(dataset.records[: COLUMNS * ROWS], results.detections, strict=False):
+        detections = detections[detections.scores > 0.5]
         image = read_image(record.path)
-        pictures.append(draw_boxes(image, found.boxes, found.classes, results.classes, found.scores, 320))
+        pictures.append(
+            draw_boxes(image, detections.boxes, detections.classes, results.classes, detections.scores, 320)
+        )
     width, height = (side + 4 for side in pictures[0].size)
     sheet = Image.new("RGB", (COLUMNS * width - 4, ROWS * height - 4), "white")
     for i, picture in enumerate(pictures):

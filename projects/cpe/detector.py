@@ -5,25 +5,23 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
-from detectron2.modeling import META_ARCH_REGISTRY
 from PIL import Image
 
+from cpe_core.models.sample import Sample
+from detectron2_ext import runs
 from detectron2_ext.config import load_run_config
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
-from detectron2_ext.data.mapper import Mapper
-from detectron2_ext.engine import checkpoints, run_folder
+from detectron2_ext.engine import checkpoints
+from detectron2_ext.engine.build import build_model
 from detectron2_ext.engine.inference import detect_one
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.splits import Split, with_proposals
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.thresholds import confident, load_thresholds
-from detectron2_ext.modeling import WeakDetector
-from detectron2_ext.modeling.hardware import device_of
 from detectron2_ext.utils.drawing import draw_boxes
 from detectron2_ext.utils.errors import InputError, join_truncated
 
@@ -67,48 +65,56 @@ class Prediction:
 
 
 class Detector:
-    """`Detector("RUN")("photo.jpg")`. It reads the run folder alone.
+    """A trained detector: `Detector("RUN")("photo.jpg")`.
 
-    `device` is auto, cpu, cuda, cuda:N or mps. A run with plug-in files is refused without `trust_code`,
-    since loading it runs them.
+    Args:
+        run: a run folder. Nothing outside it is read.
+        device: auto, cpu, cuda, cuda:N or mps.
+        trust_code: needed for a run with plug-in files, since loading it runs them.
     """
 
     def __init__(self, run: str | os.PathLike, device: str = "auto", trust_code: bool = False):
         self.run = Path(run).expanduser()
-        if not (self.run / run_folder.CONFIG).is_file():
-            raise InputError(f"{run}: not a run folder, since it has no {run_folder.CONFIG}")
-        if not (saved := checkpoints.in_folder(self.run)):
+        if not (self.run / runs.CONFIG).is_file():
+            raise InputError(f"{run}: not a run folder, since it has no {runs.CONFIG}")
+        if not (saved := runs.checkpoints(self.run)):
             raise InputError(f"{run} has no checkpoint: its training has not saved one")
-        if saved[-1].name != checkpoints.FINAL:
+        if saved[-1].name != runs.FINAL:
             logger.warning(f"{run} has not finished training, so {saved[-1].name} is used")
         self.cfg = load_run_config(self.run, ["MODEL.DEVICE", str(device)], trust_code)
         self.stretch: bool = self.cfg.INPUT.STRETCH_16_BIT
-        self.model = _build_model(self.cfg).eval()
+        with torch.random.fork_rng(devices=[]):  # the caller keeps their random state
+            self.model = build_model(self.cfg).eval()
         checkpoints.load(saved[-1], self.model)
         self.classes = self.model.classes
-        self.thresholds = load_thresholds(self.run / "eval")
+        self.thresholds = load_thresholds(self.run / runs.EVAL)
         self.mapper = Mapper(self.cfg, self.model, training=False)
         self._unmentioned_files = [file for file in self.cfg.DATASETS.PROPOSAL_FILES_TRAIN if file]
 
     def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction:
         """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the search."""
         pixels = _pixels(image, self.stretch)
-        if proposals is None:
+        if proposals is not None:
+            self._require_use_of("proposals=")
+            proposals = _checked(proposals, pixels)
+        elif self.model.head.needs_proposals:
             from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
 
             self._note_the_search()
-            proposals = selective_search(pixels)
+            proposals = _checked(selective_search(pixels), pixels)
         name = str(image) if isinstance(image, str | os.PathLike) else "the image"
-        found, _ = detect_one(self.model, self.sample(name, pixels, _checked(proposals, pixels)))
-        return self.prediction(pixels, found)
+        detections, _ = detect_one(self.model, self.sample(name, pixels, proposals))
+        return self.prediction(pixels, detections)
 
-    def sample(self, name: str, pixels: np.ndarray, proposals: np.ndarray) -> dict[str, Any]:
-        """The model's input for uint8 `pixels` [H, W, 3] and their `proposals` [N, 4]."""
+    def sample(self, name: str, pixels: np.ndarray, proposals: np.ndarray | None) -> Sample:
+        """The model's input for uint8 `pixels` [H, W, 3] and their `proposals` [N, 4], if it needs any."""
         record = Record(name, name, name, None, width=pixels.shape[1], height=pixels.shape[0])
         return self.mapper(record, proposals, pixels=pixels)
 
-    def prediction(self, pixels: np.ndarray, found: Detections) -> Prediction:
-        return Prediction(found.boxes, found.scores, found.classes, self.classes, self.thresholds, pixels)
+    def prediction(self, pixels: np.ndarray, detections: Detections) -> Prediction:
+        return Prediction(
+            detections.boxes, detections.scores, detections.classes, self.classes, self.thresholds, pixels
+        )
 
     def split(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """The dataset with its images checked, and its proposals from the file or the cached search."""
@@ -117,25 +123,26 @@ class Detector:
 
     def add_proposals(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """`split`, for a dataset whose images are checked already."""
-        if not proposal_file:
+        if proposal_file:
+            self._require_use_of(proposal_file)
+        elif not self.model.head.needs_proposals:
+            return Split(dataset, None)
+        else:
             self._note_the_search()
         return with_proposals(dataset, proposal_file)
+
+    def _require_use_of(self, proposals: str) -> None:
+        if not self.model.head.needs_proposals:
+            raise InputError(f"{proposals} has no effect, since the model in {self.run} uses no proposals")
 
     def _note_the_search(self) -> None:
         if self._unmentioned_files:
             logger.warning(
-                f"{self.run} was trained on proposals from {join_truncated(self._unmentioned_files)}. The built-in "
-                "search is used here, which may find less. Give your own with --proposals, or proposals= "
-                "in Python"
+                f"{self.run} was trained on proposals from {join_truncated(self._unmentioned_files)}. "
+                "The built-in search is used here, which may find less. Give your own with --proposals, "
+                "or proposals= in Python"
             )
             self._unmentioned_files.clear()
-
-
-def _build_model(cfg: CfgNode) -> WeakDetector:
-    """Unlike `build_model`, this seeds no GPU, and gives the caller's random state back."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(cfg.SEED)
-        return META_ARCH_REGISTRY.get(cfg.MODEL.META_ARCHITECTURE)(cfg).to(device_of(cfg))
 
 
 def _pixels(image: AnyImage, stretch: bool) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from detectron2_ext import runs
 from detectron2_ext.data.checks import check_left_out
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.images import inspect_images
@@ -43,11 +44,11 @@ def export(
             logger.warning(warning)
         images = _plan_images(folder, dataset, link, only_jpeg=kind == "voc")
         split = detector.split(_with_usable_tags(dataset, detector.classes), proposal_file)
-        results = detect(detector.cfg, detector.model, split)
+        results = detect(detector.model, detector.mapper, split)
         assert results is not None
         # A test set's tags come last, so that they do not shape what a second detector is trained on.
         thresholds = (
-            load_thresholds(detector.run / "eval", trained_on_only=True)
+            load_thresholds(detector.run / runs.EVAL, trained_on_only=True)
             or fit_thresholds([(split.dataset, results)])
             or detector.thresholds
         )
@@ -72,8 +73,8 @@ def _with_usable_tags(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
     unknown = [name for name in dataset.classes if name not in classes]
     if unknown and len(unknown) == len(dataset.classes):
         logger.warning(
-            f"{dataset.name}: its tags ({join_truncated(unknown)}) are not the model's classes ({join_truncated(classes)}), "
-            "so they are ignored"
+            f"{dataset.name}: its tags ({join_truncated(unknown)}) are not the model's classes "
+            f"({join_truncated(classes)}), so they are ignored"
         )
         records = tuple(replace(record, tags=None) for record in dataset.records)
         return replace(dataset, classes=(), category_ids=(), records=records)

@@ -12,14 +12,13 @@ from detectron2_ext.data.folders import NothingReadable
 from detectron2_ext.data.images import ImageError, usable_images
 from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.load import load_dataset, load_with_usable_boxes
-from detectron2_ext.engine.inference import classes_in, detect_one
+from detectron2_ext.engine.inference import detect_each
 from detectron2_ext.engine.splits import Split
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.evaluate import DETECTIONS
 from detectron2_ext.evaluation.file_names import output_stems
 from detectron2_ext.evaluation.results_file import stream_results
 from detectron2_ext.utils.errors import InputError, join_truncated
-from detectron2_ext.utils.progress import prefetch, track
 
 from .detector import Detector
 from .explain import explain, find_explainer
@@ -32,6 +31,8 @@ NOTHING = Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.z
 
 @dataclass
 class Summary:
+    """What a call of `predict` did."""
+
     images: int  # that were done
     boxes: int  # that were drawn
     unusable: dict[str, str]  # the reason, by the image's name
@@ -91,15 +92,14 @@ def predict(
     folder, summary = PredictFolder(output), Summary(0, 0, {})
 
     def detections(split: Split) -> Iterator[tuple[Detections, Detections]]:
-        records = split.dataset.records
-        for row, pixels in enumerate(track(prefetch(_read, records, 1), "Detecting", len(records))):
-            record = records[row]
-            if isinstance(pixels, ImageError):
-                summary.unusable[record.name] = pixels.reason
+        results = detect_each(detector.model, detector.mapper, split, keep_pixels=True)
+        for record, result in zip(split.dataset.records, results, strict=True):
+            if isinstance(result, ImageError):
+                summary.unusable[record.name] = result.reason
                 yield NOTHING, NOTHING
                 continue
-            sample = detector.sample(record.path, pixels, split.proposals[row])
-            kept, spare = detect_one(detector.model, sample, classes_in(split.dataset, row))
+            _, sample, pixels, kept, spare = result
+            assert pixels is not None
             shown = detector.prediction(pixels, kept).confident(threshold)
             folder.save_picture(shown.draw(), f"{PICTURES}/{stems[record.id]}.jpg")
             summary.images += 1
@@ -144,10 +144,3 @@ def _no_usable_image(dataset: Dataset, reasons: dict[str, str]) -> InputError:
 
 def list_reasons(reasons: dict[str, str]) -> str:
     return join_truncated((f"{name}: {reason}" for name, reason in reasons.items()), 20, "\n  ")
-
-
-def _read(record: Record) -> np.ndarray | ImageError:
-    try:
-        return record.read()
-    except ImageError as error:
-        return error

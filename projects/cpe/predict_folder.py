@@ -120,8 +120,8 @@ class PredictFolder:
         others += [str(f) for f in folders if os.path.lexists(self.path / f) and not (self.path / f).is_dir()]
         if others:
             raise InputError(
-                f"{join_truncated(self.path / name for name in others)} would be overwritten, and cpe predict cannot "
-                "tell that it wrote them. Move them away, or choose another --output"
+                f"{join_truncated(self.path / name for name in others)} would be overwritten, and "
+                "cpe predict cannot tell that it wrote them. Move them away, or choose another --output"
             )
 
     def _our_files(self) -> list[str]:

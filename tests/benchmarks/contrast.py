@@ -13,16 +13,16 @@ from detectron2_ext.data.load import load_dataset
 @torch.no_grad()
 def correlations(detector, split):
     """[pairs, 3, 3] among contrast, true IoU and log area, over the proposals of each image and tag."""
-    plugin, found = detector.model.head.plugins[0], []
+    plugin, matrices = detector.model.head.plugins[0], []
     for (record, proposals, row), truth in zip(split.items(), split.dataset.truth, strict=True):
         sample = detector.mapper(record, proposals[row])
-        boxes, contrast = sample["proposals"], plugin.explain(detector.model.bag(sample)).nanmean(0)
+        boxes, contrast = sample.proposals, plugin.explain(detector.model.bag(sample)).nanmean(0)
         area = (boxes[:, 2:] - boxes[:, :2]).prod(1).log()
         for tag in record.tags:
             overlap = iou(boxes, torch.tensor(truth.boxes[truth.classes == tag]).float()).amax(1)
-            own = contrast[:, detector.classes.index(split.dataset.classes[tag])]
-            found.append(np.corrcoef([own, overlap, area]))
-    return np.array(found)
+            class_contrast = contrast[:, detector.classes.index(split.dataset.classes[tag])]
+            matrices.append(np.corrcoef([class_contrast, overlap, area]))
+    return np.array(matrices)
 
 
 def main():

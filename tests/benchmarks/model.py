@@ -11,16 +11,16 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
-from detectron2.utils.events import EventStorage
 
 from cpe_wsod import CONFIGS
+from detectron2_ext.builders.pretrained import fetch_weights, load_pretrained
 from detectron2_ext.config import load_config
 from detectron2_ext.data.images import inspect_images
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.data.mapper import Mapper
+from detectron2_ext.engine.build import build_model
+from detectron2_ext.engine.loader import Item
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.trainer import Trainer
-from detectron2_ext.modeling import build_model
-from detectron2_ext.modeling.pretrained import fetch_weights
 from detectron2_ext.proposals.source import get_proposals
 from tests.reference.detector import Detector
 
@@ -50,7 +50,7 @@ def matrix_rate(device, dtype):
 def flops(model, sample, training):
     """The products in the convolutions, fc6 and fc7. Training adds those of the gradients."""
     total = 0
-    for view in sample["views"]:
+    for view in sample.views:
         (height, width), trained_before = view.size, False
         for layer in model.backbone.features:
             if isinstance(layer, torch.nn.MaxPool2d):
@@ -60,19 +60,19 @@ def flops(model, sample, training):
                 total += 2 * layer.weight.numel() * height * width * (1 + trained + trained_before)
                 trained_before |= trained
         weights = sum(fc.weight.numel() for fc in model.box_head.fcs)
-        total += 2 * weights * len(sample["proposals"]) * (3 if training else 1)
+        total += 2 * weights * len(sample.proposals) * (3 if training else 1)
     return total
 
 
 class Setup:
-    """One real image with its proposals. A step is one image and one update, as on each of 4 GPUs."""
+    """One real image with its proposals. A step is one image and one iteration, as on each of 4 GPUs."""
 
     def __init__(self, dataset, device, weights):
         self.device, self.weights = device, weights
         records = inspect_images(load_dataset(dataset, boxes=False).records[:10])
         proposals = get_proposals(records)
         row = max(range(len(records)), key=lambda i: len(proposals[i]))
-        self.item = (replace(records[row], tags=(3, 14)), proposals, row)
+        self.item = Item(replace(records[row], tags=(3, 14)), proposals, row)
 
     def config(self, side, *options):
         settings = ["DATASETS.CLASSES", list(map(str, range(20))), "SOLVER.IMS_PER_BATCH", 1]
@@ -91,7 +91,7 @@ class Setup:
         cfg = self.config(688, *options)
         model = build_model(cfg)
         if path := fetch_weights(cfg):
-            model.load_pretrained(path)
+            load_pretrained(model, path)
         return model
 
     def sample(self, model, side, training, *options):
@@ -99,9 +99,8 @@ class Setup:
         return Mapper(self.config(side, *options), model, training)(record, proposals[row])
 
     def our_step(self, model, side):
-        trainer = Trainer(self.config(side), model, [self.item], {})
-        trainer.storage = EventStorage()
-        return trainer.run_step
+        cfg = self.config(side)
+        return partial(Trainer(cfg, model, Mapper(cfg, model, True), [self.item], {}).run_step, 0)
 
     def plain_step(self, plain, mapper):
         optimizer, (record, proposals, row) = plain.optimizer(2e-3 / 3), self.item
@@ -149,7 +148,7 @@ def _rows(setup, plain, repeats):
     rates = {m: matrix_rate(device, m.dtype) for m in (model, exact)}
 
     def floor(m, sample, training):
-        return {"floor_seconds": flops(m, sample, training) / rates[m], "proposals": len(sample["proposals"])}
+        return {"floor_seconds": flops(m, sample, training) / rates[m], "proposals": len(sample.proposals)}
 
     totals = []
     for side in SIDES:
@@ -197,7 +196,7 @@ def resident_gb(field):
 
 
 def _peak_gb(dataset, device, weights, who):
-    """Two updates, so that momentum is counted. On a CPU it is the process's peak, less the libraries."""
+    """Two iterations, so that momentum is counted. On a CPU it is the process's peak, less the libraries."""
     setup = Setup(dataset, device, weights)
     before = resident_gb("VmRSS")
     model = setup.model()
@@ -208,7 +207,7 @@ def _peak_gb(dataset, device, weights, who):
         step = setup.our_step(model, 1200)
         if who == "doubled":
             bag = model.bag
-            model.bag = lambda sample: bag(sample | {"proposals": sample["proposals"].repeat(9, 1)[:4000]})
+            model.bag = lambda sample, _: bag(replace(sample, proposals=sample.proposals.repeat(9, 1)[:4000]))
     step(), step()
     if device == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9

@@ -1,13 +1,13 @@
-"""The paper's model trained from one start in bf16 and in fp32: each loss's mean over runs of updates."""
+"""The paper's model trained from one start in bf16 and in fp32: each loss's mean over runs of iterations."""
 
 import argparse
 
 import torch
-from detectron2.utils.events import EventStorage
 
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
 from detectron2_ext.engine import splits
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.trainer import Trainer
 
@@ -31,12 +31,9 @@ def curve(*options):
     cfg = load_config("voc07.yaml", [*SHORT, *options], CONFIGS)
     job = check_inputs(cfg, Mode(overwrite=True))  # which writes nothing
     items = splits.training_items([splits.with_proposals(*job.train[0])], job.model.classes)
-    trainer = Trainer(cfg, job.model, items, {})
-    trainer.storage = EventStorage()
-    for update in trainer.updates:
-        trainer.iter = update
-        trainer.run_step()
-    return trainer.unread[0].names, torch.stack([image.values for image in trainer.unread])
+    trainer = Trainer(cfg, job.model, Mapper(cfg, job.model, training=True), items, {})
+    images = [image for iteration in trainer.iterations for image in trainer.run_step(iteration).losses]
+    return images[0].names, torch.stack([image.values for image in images])
 
 
 def main():
@@ -46,8 +43,12 @@ def main():
     args = parser.parse_args()
     for precision in ("bf16", "fp32"):
         names, values = curve("DATASETS.TRAIN", args.dataset, *args.options, "MODEL.PRECISION", precision)
-        for name, own in zip(names, values.T, strict=True):
-            print(f"{precision} {name:13}", *(f"{part.mean():.4f}" for part in own.chunk(6)), flush=True)
+        for name, curve_values in zip(names, values.T, strict=True):
+            print(
+                f"{precision} {name:13}",
+                *(f"{part.mean():.4f}" for part in curve_values.chunk(6)),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

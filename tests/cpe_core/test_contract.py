@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-import detectron2_ext.config  # noqa: F401 (registers every built-in part)
+import detectron2_ext.modeling  # noqa: F401 (both register built-in components)
 from cpe_core.contract import ContractError, check_part
 from cpe_core.methods.oicr import OICR
 from cpe_core.parts import PARTS, Head, Output, ScorePlugin

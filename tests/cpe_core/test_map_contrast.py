@@ -3,11 +3,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cpe_core.class_maps import with_lookalikes
+from cpe_core.fit.class_maps import with_lookalikes
+from cpe_core.fit.contrast import side_contrast
+from cpe_core.fit.map_contrast import MapContrast
+from cpe_core.fit.peaks import Peaks
 from cpe_core.geometry import iou, voted
 from cpe_core.integral_image import box_means
-from cpe_core.methods.map_contrast import MapContrast, side_contrast
-from cpe_core.methods.peaks import Peaks
 from cpe_core.parts import Bag, Sizes
 from tests.strategies import random_bag, random_boxes, seeds
 

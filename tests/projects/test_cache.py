@@ -3,8 +3,8 @@ import re
 import torch
 
 from cpe_wsod.cli import main
+from detectron2_ext.builders.pretrained import shrink_once
 from detectron2_ext.caches import CACHES
-from detectron2_ext.modeling.shrink import shrink_once
 from tests.runs import ROOT, train
 
 HEX = "0123456789abcdef" * 2

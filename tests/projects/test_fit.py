@@ -1,17 +1,18 @@
 import json
 import re
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 import torch
 
+from cpe_core.models.detector import DetectionModel
 from cpe_wsod import CONFIGS, Detector
 from cpe_wsod.cli import main
 from detectron2_ext.config import load_config
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.schedule import iterations
-from detectron2_ext.modeling import WeakDetector
 from tests.runs import assert_identical, contents
 
 SMALL = [
@@ -52,8 +53,8 @@ def test_from_a_csv_of_tags_to_boxes(photos, toy, tmp_path):
 
 
 def test_the_map_cache_changes_nothing_and_is_never_stale(photos, tmp_path, monkeypatch):
-    computed, compute = [], WeakDetector.feature_map
-    monkeypatch.setattr(WeakDetector, "feature_map", lambda *args: computed.append(1) or compute(*args))
+    computed, compute = [], DetectionModel.feature_map
+    monkeypatch.setattr(DetectionModel, "feature_map", lambda *args: computed.append(1) or compute(*args))
     cached = fit(photos, tmp_path / "cached")
     assert len(computed) == 12 and "GB of feature maps" in (cached / "log.txt").read_text()
     assert_identical(cached, fit(photos, tmp_path / "again"))
@@ -63,10 +64,13 @@ def test_the_map_cache_changes_nothing_and_is_never_stale(photos, tmp_path, monk
     image.write_bytes(image.read_bytes() + b"\0")
     fit(photos, tmp_path / "changed")
     assert len(computed) == 13
+    maps = list((tmp_path / "cache/maps").rglob("*.safetensors"))
     fit(photos, tmp_path / "other weights", "--seed", 1)
     assert len(computed) == 25
-    next((tmp_path / "cache/maps").rglob("*.safetensors")).write_bytes(b"")
+    (damaged,) = (path for path in maps if path.name.startswith(sha256(image.read_bytes()).hexdigest()[:32]))
+    damaged.write_bytes(b"")
     assert_identical(tmp_path / "changed", fit(photos, tmp_path / "damaged"))
+    assert len(computed) == 25 + 6  # that image is computed anew: to prepare, in four epochs, and to evaluate
     assert_identical(
         tmp_path / "changed", fit(photos, tmp_path / "none", more=["DATALOADER.CACHE_MAPS", "False"])
     )

@@ -11,8 +11,8 @@ from cpe_core.parts import Sizes
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.data.mapper import Mapper
-from detectron2_ext.modeling import build_model
+from detectron2_ext.engine.build import build_model
+from detectron2_ext.engine.mapper import Mapper
 from tests.runs import TINY
 from tests.strategies import random_bag
 
@@ -77,8 +77,8 @@ def test_regressed_boxes_come_back_through_scaled_and_flipped_views():
     regressors.weight.zero_()
     regressors.bias.copy_(torch.tensor([1.0, 2, 0, 0]))  # right by a tenth, down by a fifth
     whole = sample(cfg, model, PROPOSALS[:1])
-    assert [view.flip for view in whole["views"]] == [False, True, False, True]
-    for view, image in zip(whole["views"], whole["images"], strict=True):
+    assert [view.flip for view in whole.views] == [False, True, False, True]
+    for view, image in zip(whole.views, whole.images, strict=True):
         boxes, _ = model.score(whole | {"views": [view], "images": [image]})
         assert boxes[0].tolist() == pytest.approx([16, 26, 56, 56] if view.flip else [24, 26, 64, 56])
     assert model.score(whole)[0][0].tolist() == pytest.approx([20, 26, 60, 56])

@@ -160,18 +160,18 @@ class Detector(nn.Module):
 
     def step(self, optimizer, sample):
         """One update from one of the product's samples."""
-        boxes = sample["views"][0].from_original(sample["proposals"].to(self.mean.device))
+        boxes = sample.views[0].from_original(sample.proposals.to(self.mean.device))
         labels = boxes.new_zeros(self.streams.out_features // 2)
-        labels[sample["tags"]] = 1
+        labels[sample.tags] = 1
         optimizer.zero_grad()
-        losses = self(sample["images"][0], boxes, labels)
+        losses = self(sample.images[0], boxes, labels)
         sum(losses.values()).backward()
         optimizer.step()
         return losses
 
     def predict(self, sample):
-        boxes = sample["proposals"].to(self.mean.device)
+        boxes = sample.proposals.to(self.mean.device)
         return self.detect(
-            [(x, v.from_original(boxes)) for x, v in zip(sample["images"], sample["views"], strict=True)],
+            [(x, v.from_original(boxes)) for x, v in zip(sample.images, sample.views, strict=True)],
             boxes,
         )

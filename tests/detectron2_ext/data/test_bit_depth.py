@@ -8,11 +8,11 @@ import pytest
 import torch
 from PIL import Image
 
+from cpe_core.models.sample import View
 from detectron2_ext.data import images
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
-from detectron2_ext.data.map_cache import MapCache
-from detectron2_ext.data.views import View
+from detectron2_ext.engine.feature_cache import FeatureCache
 from detectron2_ext.proposals.search import selective_search
 from detectron2_ext.proposals.source import get_proposals
 from detectron2_ext.utils.files import cache_dir
@@ -112,7 +112,7 @@ def test_the_caches_keep_the_two_readings_apart(tmp_path, monkeypatch):
     assert crushed.read().max() == 3 and np.array_equal(stretched.read(), picture(True))
     for record in (crushed, stretched, crushed):
         assert np.array_equal(get_proposals([record])[0], selective_search(record.read()))
-    cache, view = MapCache({}, ()), View.of((60, 80), 80, False)
+    cache, view = FeatureCache({}, ()), View.of((60, 80), 80, False)
     for record in (crushed, plain):
         cache.write(torch.ones(1), record, view)
     assert cache.read(stretched, view) is None and cache.read(also_plain, view) == 1

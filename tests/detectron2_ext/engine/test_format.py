@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from detectron2_ext.data.loader import draws
+from detectron2_ext.engine.loader import draws
 from detectron2_ext.utils.errors import InputError
 from tests.runs import train
 

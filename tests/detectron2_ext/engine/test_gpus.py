@@ -5,13 +5,12 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from detectron2.utils import comm
 
 from cpe_wsod import CONFIGS
 from cpe_wsod.cli import main
+from detectron2_ext.builders import hardware
 from detectron2_ext.config import load_config
-from detectron2_ext.engine import launch
-from detectron2_ext.modeling import hardware
+from detectron2_ext.engine import comm, launch
 from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import build
 
@@ -105,13 +104,12 @@ def test_one_task_fails_rather_than_leave_slurms_gpu_idle(cards, monkeypatch):
 def dist(monkeypatch):
     """This process is the second of two, and the first has card 0."""
 
-    def all_gather(data, group=None):
-        assert comm._get_global_gloo_group() is fake.new_group.return_value
-        return ["card0", data]
+    def all_gather_object(values, value, group):
+        assert group is fake.new_group.return_value
+        values[:] = ["card0", value]
 
-    monkeypatch.setattr(launch, "dist", fake := Mock())
-    monkeypatch.setattr(comm, "_get_global_gloo_group", comm._get_global_gloo_group)  # to have it put back
-    monkeypatch.setattr(comm, "all_gather", all_gather)
+    fake = Mock(all_gather_object=all_gather_object, get_world_size=lambda: 2, get_rank=lambda: 1)
+    monkeypatch.setattr(comm, "dist", fake)
     return fake
 
 
@@ -119,8 +117,8 @@ def test_each_process_takes_its_card_and_gathers_with_our_timeout(cards, dist):
     chosen = cards(2)
     with launch.process_group(config("auto"), "url", 1, 2, 1):
         chosen.assert_called_once_with(1)
-    dist.init_process_group.assert_called_once_with("nccl", "url", launch.PATIENCE, 2, 1)
-    dist.new_group.assert_called_once_with(backend="gloo", timeout=launch.PATIENCE)
+    dist.init_process_group.assert_called_once_with("nccl", "url", comm.TIMEOUT, 2, 1)
+    dist.new_group.assert_called_once_with(backend="gloo", timeout=comm.TIMEOUT)
 
 
 @pytest.mark.parametrize(("count", "device"), [(1, "auto"), (2, "cuda:0")])

@@ -10,9 +10,9 @@ import torch
 
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
-from detectron2_ext.data.loader import draws
-from detectron2_ext.data.mapper import Mapper
 from detectron2_ext.engine import splits
+from detectron2_ext.engine.loader import draws
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.engine.solver import build_optimizer
 from detectron2_ext.utils.errors import InputError
@@ -97,13 +97,15 @@ def test_a_loss_that_is_not_finite_in_one_process_stops_all(probed, tmp_path, mo
     monkeypatch.setenv("PROBE", "nan 1 train 5")
     result = two_processes(*probed, "SOLVER.CHECKPOINT_PERIOD", 1)
     assert result.returncode != 0
-    assert re.search(r"error: .* update 2: loss_probe on \S+train_\d+\.jpg\. .*model_0000002", result.stderr)
+    assert re.search(
+        r"error: .* iteration 2: loss_probe on \S+train_\d+\.jpg\. .*model_0000002", result.stderr
+    )
     kept = sorted(tmp_path.glob("run/*.pth"))
     assert [path.name for path in kept] == ["model_0000001.pth", "model_0000002.pth"]
     assert all(tensor.isfinite().all() for tensor in torch.load(kept[-1])["model"].values())
 
 
 def test_processes_must_share_an_update_evenly(options, monkeypatch):
-    monkeypatch.setattr("detectron2.utils.comm.get_world_size", lambda: 3)
+    monkeypatch.setattr("detectron2_ext.engine.comm.get_world_size", lambda: 3)
     with pytest.raises(InputError, match=r"3 processes cannot share SOLVER\.IMS_PER_BATCH = 4"):
         train(options)

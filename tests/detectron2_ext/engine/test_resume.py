@@ -10,10 +10,10 @@ import sys
 import pytest
 
 from cpe_wsod import CONFIGS
+from detectron2_ext import runs
 from detectron2_ext.config import load_config
-from detectron2_ext.engine import checkpoints
-from detectron2_ext.engine.hooks import Stopped
 from detectron2_ext.engine.run import Mode, run
+from detectron2_ext.engine.train_loop import Stopped
 from detectron2_ext.utils.errors import InputError
 from tests.processes import DEADLINE
 from tests.runs import assert_identical, train
@@ -49,14 +49,16 @@ def test_ten_kills_change_nothing(probed, tmp_path):
     moments += [("prune_checkpoints", 2, rng.randrange(20))]
     rng.shuffle(moments)
     context = multiprocessing.get_context("forkserver")  # imports once for all ten
-    context.set_forkserver_preload(["detectron2_ext.engine.run", "torch._dynamo", "torch.utils.tensorboard"])
+    context.set_forkserver_preload(
+        ["detectron2_ext.engine.run", "detectron2_ext.modeling", "torch._dynamo", "torch.utils.tensorboard"]
+    )
     resumed_from = set()
     for moment in [*moments, ("to_detections", 3, rng.randrange(2000))]:
         process = context.Process(target=train_until_killed, args=(options, *moment), daemon=True)
         process.start()
         process.join(DEADLINE)
         assert process.exitcode == -signal.SIGKILL, moment
-        resumed_from.update(checkpoints.in_folder(folder)[-1:])
+        resumed_from.update(runs.checkpoints(folder)[-1:])
         if moment[0] == "write_record":  # inside torch.save
             assert [path for path in folder.glob(".*.partial") if path.stat().st_size]
     assert len(resumed_from) >= 5
@@ -64,19 +66,19 @@ def test_ten_kills_change_nothing(probed, tmp_path):
     assert_identical(unbroken, folder)
     rows = logged(folder)  # a kill just after a save may cost a line, but none is there twice
     assert len(rows) >= 14 and rows == sorted(set(rows)) and set(rows) <= set(logged(unbroken))
-    assert [path.name for path in checkpoints.in_folder(folder)] == ["model_0000022.pth", "model_final.pth"]
+    assert [path.name for path in runs.checkpoints(folder)] == ["model_0000022.pth", "model_final.pth"]
     assert not list(folder.glob(".*.partial"))
 
 
 @pytest.mark.parametrize("optimizer", ["SGD", "AdamW"])
-def test_a_run_stopped_after_every_update_ends_the_same(optimizer, probed, tmp_path):
+def test_a_run_stopped_after_every_iteration_ends_the_same(optimizer, probed, tmp_path):
     options = [*probed, "SOLVER.MAX_ITER", "6", "SOLVER.OPTIMIZER", optimizer]
     unbroken, _ = train(options, "OUTPUT_DIR", tmp_path / "unbroken")
     cfg = load_config("voc07.yaml", options, CONFIGS)
     for done in range(1, 6):
         with pytest.raises(Stopped):
             run(cfg, Mode(resume=True), lambda: True)
-        assert checkpoints.numbered(tmp_path / "run", done).exists()
+        assert runs.numbered(tmp_path / "run", done).exists()
     run(cfg, Mode(resume=True), lambda: True)
     assert_identical(unbroken, tmp_path / "run")
 
@@ -85,7 +87,7 @@ def test_training_is_saved_before_an_evaluation_in_its_midst(probed, tmp_path, m
     monkeypatch.setenv("PROBE", "crash 0 test 1")
     with pytest.raises(RuntimeError, match="told to crash"):
         train(probed, "TEST.EVAL_PERIOD", 2, "WSOD.MIL.STAGES", 0)
-    assert [path.name for path in checkpoints.in_folder(tmp_path / "run")] == ["model_0000002.pth"]
+    assert [path.name for path in runs.checkpoints(tmp_path / "run")] == ["model_0000002.pth"]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs Linux's /dev/full")
@@ -97,7 +99,7 @@ def test_a_full_disk_loses_no_checkpoint(options, tmp_path, monkeypatch):
     def open_until_full(path, mode):
         """Once there is a checkpoint, the next file is made, and the kernel refuses its bytes."""
         file = open(path, mode)  # noqa: SIM115
-        earlier.update({saved: saved.read_bytes() for saved in checkpoints.in_folder(folder)})
+        earlier.update({saved: saved.read_bytes() for saved in runs.checkpoints(folder)})
         if earlier:
             with open("/dev/full", "wb") as full:
                 os.dup2(full.fileno(), file.fileno())
@@ -107,7 +109,7 @@ def test_a_full_disk_loses_no_checkpoint(options, tmp_path, monkeypatch):
         patch.setattr("detectron2_ext.utils.files.open", open_until_full, raising=False)
         with pytest.raises(OSError, match=r"model_0000002\.pth: .*No space left on device"):
             train(options)
-    assert earlier and {path: path.read_bytes() for path in checkpoints.in_folder(folder)} == earlier
+    assert earlier and {path: path.read_bytes() for path in runs.checkpoints(folder)} == earlier
     assert not list(folder.glob(".*.partial"))
     train(options, resume=True)
     assert_identical(unbroken, folder)
@@ -128,4 +130,4 @@ def test_a_folder_is_reused_only_on_request(options, toy, tmp_path):
     assert_identical(folder, train(options, "SOLVER.MAX_ITER", 5, "OUTPUT_DIR", tmp_path / "long")[0])
     train(options, "SEED", 1, overwrite=True)
     assert_identical(folder, train(options, "SEED", 1, "OUTPUT_DIR", tmp_path / "other")[0])
-    assert checkpoints.in_folder(folder) == [folder / "model_final.pth"]
+    assert runs.checkpoints(folder) == [folder / "model_final.pth"]

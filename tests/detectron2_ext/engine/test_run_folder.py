@@ -17,8 +17,8 @@ from cpe_wsod import CONFIGS
 from cpe_wsod.report import write_page
 from detectron2_ext import runs
 from detectron2_ext.config import load_config
-from detectron2_ext.engine.hooks import Stopped
 from detectron2_ext.engine.run import Mode, run
+from detectron2_ext.engine.train_loop import Stopped
 from detectron2_ext.utils.errors import InputError
 from tests.runs import ROOT, assert_identical, contents, train
 

@@ -9,7 +9,7 @@ import pytest
 from cpe_wsod import CONFIGS
 from detectron2_ext.config import load_config
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.data.mapper import Mapper
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.run import Mode, check_inputs
 from detectron2_ext.utils.errors import InputError
 from tests.runs import TINY, assert_identical, train
@@ -70,10 +70,13 @@ def test_pseudo_boxes_are_the_teachers_boxes_of_each_tag_in_the_view(options, te
     edit_detections(teacher, only)
     cfg = load_config(RETRAIN, [*options, "INPUT.SIDES_TRAIN", "80", "DATASETS.TRAIN_IMAGES", "8"], CONFIGS)
     job = check_inputs(cfg, Mode())
-    mapper, records = Mapper(cfg, job.model, training=True), job.train[0][0].records
-    assert len(job.model.pseudo_boxes) == 8 and any(len(record.tags) > 1 for record in records)
+    mapper, records = (
+        Mapper(cfg, job.model, training=True, pseudo_boxes=job.pseudo_boxes),
+        job.train[0][0].records,
+    )
+    assert len(job.pseudo_boxes) == 8 and any(len(record.tags) > 1 for record in records)
     for record in records:
-        seeds = job.model.bag(mapper(record, random_boxes(3, 120, 160).numpy(), draw=1)).pseudo_boxes
+        seeds = job.model.bag(mapper(record, random_boxes(3, 120, 160).numpy(), seed=1)).pseudo_boxes
         halved_and_flipped = [(c, [60 - 5 * c, 10, 75 - 5 * c, 30]) for c in record.tags]
         assert sorted(zip(seeds.classes.tolist(), seeds.boxes.tolist(), strict=True)) == halved_and_flipped
 
@@ -97,7 +100,7 @@ def test_missing_detections_give_the_command_that_makes_them(options, teacher):
     command = shlex.split(str(error.value).splitlines()[-1])
     assert command[:5] == ["cpe", "train", "--config-file", str(teacher / "config.yaml"), "--eval-only"]
     train(command[5:], config=command[3], eval_only=True)
-    assert len(check_inputs(load_config(RETRAIN, options, CONFIGS), Mode()).model.pseudo_boxes) == 12
+    assert len(check_inputs(load_config(RETRAIN, options, CONFIGS), Mode()).pseudo_boxes) == 12
 
 
 def test_a_resume_refuses_other_pseudo_boxes(options, teacher):

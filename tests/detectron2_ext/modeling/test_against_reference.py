@@ -29,7 +29,4 @@ def test_losses_updates_and_detections_agree_in_fp32(device, monkeypatch):
     torch.testing.assert_close(Detector(model).state_dict(), plain.state_dict(), rtol=1e-3, atol=2e-5)
 
     one = sample(cfg, model.eval(), False)
-    found = model([one])[0]["instances"]
-    torch.testing.assert_close(
-        (found.pred_boxes.tensor, found.scores, found.pred_classes), Detector(model).predict(one)
-    )
+    torch.testing.assert_close(tuple(model([one])[0]), Detector(model).predict(one))

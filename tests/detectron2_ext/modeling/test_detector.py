@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,10 +8,11 @@ from safetensors.torch import save_file
 from torch._subclasses import FakeTensor, FakeTensorMode
 
 from cpe_wsod import CONFIGS
+from detectron2_ext.builders.pretrained import load_pretrained
 from detectron2_ext.config import load_config
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.data.mapper import Mapper
-from detectron2_ext.modeling import build_model
+from detectron2_ext.engine.build import build_model
+from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.utils.errors import InputError
 from tests.runs import TINY
 from tests.strategies import random_boxes
@@ -61,11 +64,11 @@ def test_bf16_and_the_stock_pooler_give_the_same_losses(device):
 def test_scores_are_the_mean_over_ten_views_of_the_same_rows():
     cfg, model = build("INPUT.SIDES_TEST", "64,80,96,112,128")
     whole = sample(cfg, model.eval(), False)
-    assert len({(view.size, view.flip) for view in whole["views"]}) == 10
-    views = zip(whole["views"], whole["images"], strict=True)
-    each = [model.score(whole | {"views": [view], "images": [image]})[1] for view, image in views]
+    assert len({(view.size, view.flip) for view in whole.views}) == 10
+    views = zip(whole.views, whole.images, strict=True)
+    each = [model.score(replace(whole, views=[view], images=[image]))[1] for view, image in views]
     boxes, scores = model.score(whole)
-    assert torch.equal(boxes, whole["proposals"])
+    assert torch.equal(boxes, whole.proposals)
     torch.testing.assert_close(scores, torch.stack(each).mean(0))
 
 
@@ -88,14 +91,14 @@ def test_pretrained_fc6_and_fc7_see_the_layout_they_were_trained_on(names, tmp_p
         f"{name}.{key}": t for name, fc in zip(names, fcs, strict=True) for key, t in fc.state_dict().items()
     }
     save_file(tensors, path := str(tmp_path / "vgg.safetensors"))
-    model.load_pretrained(path)
+    load_pretrained(model, path)
     feature_map, boxes = torch.randn(8, 12, 16), random_boxes(5, 96, 128)
     pooled = torchvision.ops.roi_pool(feature_map[None], [boxes], 7, 1 / 8).flatten(1)
     torch.testing.assert_close(model.box_head(feature_map, boxes), fcs[1](fcs[0](pooled).relu()).relu())
 
     save_file({key: t for key, t in tensors.items() if not key.startswith(names[1])}, path)
     with pytest.raises(InputError, match=r"vgg\.safetensors does not fit"):
-        model.load_pretrained(path)
+        load_pretrained(model, path)
 
 
 def test_a_training_step_reads_no_value_back_from_the_device():
@@ -112,7 +115,7 @@ def test_only_training_draws_among_the_proposals():
     cfg, model = build("DATASETS.PROPOSALS_DRAWN", 5)
     record, pixels = Record(0, "", "", (1,), 120, 90), np.zeros((90, 120, 3), np.uint8)
     proposals = np.array([[10 * i, 0, 10 * i + 30, 40 + 5 * i] for i in range(9)])
-    drawn = [Mapper(cfg, model, True)(record, proposals, draw, pixels)["proposals"] for draw in range(20)]
+    drawn = [Mapper(cfg, model, True)(record, proposals, draw, pixels).proposals for draw in range(20)]
     assert all(len(boxes.unique(dim=0)) == 5 for boxes in drawn)
     assert torch.cat(drawn).unique(dim=0).tolist() == proposals.tolist()
-    assert Mapper(cfg, model, False)(record, proposals, 0, pixels)["proposals"].tolist() == proposals.tolist()
+    assert Mapper(cfg, model, False)(record, proposals, 0, pixels).proposals.tolist() == proposals.tolist()

@@ -5,7 +5,7 @@ from detectron2.structures import Boxes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detectron2_ext.modeling.pool_cpu import roi_pool_cpu
+from cpe_core.cpu.roi_pool import roi_pool_cpu
 from tests.strategies import random_boxes, seeds
 
 

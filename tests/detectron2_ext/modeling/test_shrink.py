@@ -2,6 +2,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from detectron2_ext.builders.pretrained import load_pretrained
 from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import build
 from tests.strategies import random_boxes
@@ -19,7 +20,7 @@ def pretrained(tmp_path, fc6, fc7):
 
 def features(path, *options):
     _, model = build(*options)
-    model.load_pretrained(path)
+    load_pretrained(model, path)
     torch.manual_seed(1)
     return model.box_head(torch.randn(8, 12, 16), random_boxes(30, 96, 128))
 

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
 
-from detectron2_ext.modeling.attention import WatchAttention
+from cpe_core.models.attention import WatchAttention
+from detectron2_ext.builders.pretrained import load_pretrained
 from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import DEVICES, build
 
@@ -26,7 +27,7 @@ def test_the_map_is_timms_own_with_the_files_weights(tmp_path):
     stock = timm.create_model("test_vit", dynamic_img_size=True).eval()
     save_file(stock.state_dict(), path := str(tmp_path / "model.safetensors"))
     model = frozen("test_vit")
-    model.load_pretrained(path)
+    load_pretrained(model, path)
     image = torch.randint(256, (96, 160, 3), dtype=torch.uint8)
     mean, std = (torch.tensor(stock.pretrained_cfg[key]) for key in ("mean", "std"))
     pixels = ((image / 255 - mean) / std).permute(2, 0, 1)[None]

@@ -1,0 +1,1 @@
+"""The detector around a head: backbones, the box head, views of an image, and postprocessing."""
