@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from importlib.util import find_spec
 from typing import Any
 
 from yacs.config import CfgNode
@@ -36,11 +35,13 @@ def why_detectron2(values: Mapping[str, Any]) -> str:
 def get_cfg(values: Mapping[str, Any]) -> CfgNode:
     """The defaults of a config that is to have these `values`. They decide whether Detectron2 is imported."""
     if reason := why_detectron2(values):
-        if not find_spec("detectron2"):
-            raise InputError(f"this config needs Detectron2, since {reason}. {GET_DETECTRON2}")
-        from ..modeling import registries
-
-        cfg = registries.get_cfg()
+        try:
+            from ..modeling.registries import get_cfg as detectron2_cfg
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "detectron2":
+                raise
+            raise InputError(f"this config needs Detectron2, since {reason}. {GET_DETECTRON2}") from None
+        cfg = detectron2_cfg()
     else:
         cfg = CfgNode()
     _set_defaults(cfg, KEYS)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import yaml
 from yacs.config import CfgNode
 
-from ..runs import CONFIG
+from .. import runs
 from ..utils.dotted import dotted
 from ..utils.errors import InputError, join_truncated
 from .defaults import get_cfg, set_key, why_detectron2
 from .keys import KEYS
-from .migrations import migrate
+from .migrations import lift_stored_length, migrate
 from .plugins import import_plugin, is_remembered, remember_plugin
 from .rules import check_values
 from .unused import unused_settings
@@ -179,6 +179,8 @@ def load_config(
     path = _find(str(file), Path(), packaged)
     settings = _read(path, packaged)
     cfg = _build(settings + given, trust_code)
+    if path.name == runs.CONFIG and all(setting.key != "SOLVER.MAX_ITER" for setting in given):
+        lift_stored_length(cfg.SOLVER, runs.settings(path.parent))
     # Bases, packaged configs and runs may hold options for what is switched off.
     if not _is_packaged(path, packaged):
         given = [s for s in settings if s.where == str(path) and not s.stored] + given
@@ -188,7 +190,7 @@ def load_config(
 
 def load_run_config(folder: str | Path, options: Sequence[Any] = (), trust_code: bool = False) -> CfgNode:
     """Read a run folder's config, which anyone may have written. Any plug-in file needs `trust_code`."""
-    path = Path(folder).expanduser() / CONFIG
+    path = Path(folder).expanduser() / runs.CONFIG
     return _build(_read(path, None, stored=True) + _from_options(options, stored=True), trust_code)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ..data.limits import MAX_PROPOSALS
 
 RUN_FORMAT = 2  # see migrations.py
+NO_LIMIT = 10**9  # as a SOLVER.MAX_ITER
 
 
 class Idle(NamedTuple):

@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from yacs.config import CfgNode
+
 from ..utils.errors import InputError
-from .keys import RUN_FORMAT
+from .keys import NO_LIMIT, RUN_FORMAT
 
 # For each earlier format: the keys that the next one added, with the values that keep a run as it was.
 MIGRATIONS: dict[int, dict[str, Any]] = {
@@ -20,3 +22,13 @@ def migrate(values: dict[str, Any], path: Path) -> dict[str, Any]:
     for step in range(int(version), RUN_FORMAT):
         values = MIGRATIONS[step] | values
     return values | {"RUN_FORMAT": RUN_FORMAT}
+
+
+def lift_stored_length(solver: CfgNode, stored: dict[str, Any]) -> None:
+    """Let more epochs, or a higher MIN_ITER, lengthen the run whose config is `stored`.
+
+    Format 1 stored the length of a run that counts epochs as its MAX_ITER, where it would now be a limit.
+    """
+    if stored.get("RUN_FORMAT") == 1 and stored.get("SOLVER.EPOCHS"):
+        raised = (solver[key] > stored.get(f"SOLVER.{key}", solver[key]) for key in ("EPOCHS", "MIN_ITER"))
+        solver.MAX_ITER = NO_LIMIT if any(raised) else solver.MAX_ITER

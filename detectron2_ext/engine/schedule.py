@@ -7,12 +7,12 @@ from pathlib import Path
 from yacs.config import CfgNode
 
 from .. import runs
+from ..config.keys import NO_LIMIT
 from ..utils.errors import InputError
 
 logger = logging.getLogger(__name__)
 
 LENGTH_KEYS = ("EPOCHS", "MIN_ITER", "MAX_ITER")
-NO_LIMIT = 10**9  # as a MAX_ITER
 
 
 def _wanted(solver: CfgNode, images: int) -> int:

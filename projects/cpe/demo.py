@@ -40,9 +40,9 @@ def check_output(folder: Path) -> None:
         raise InputError(f"{sheet} is not the demo's picture. Choose another --output")
 
 
-def draw(split: Path, detections: Path, output: Path) -> None:
+def draw(split: Path, results_file: Path, output: Path) -> None:
     dataset = load_dataset(str(split))
-    results = load_results(detections, dataset)
+    results = load_results(results_file, dataset)
     pictures = []
     for record, detections in zip(dataset.records[: COLUMNS * ROWS], results.detections, strict=False):
         detections = detections[detections.scores > 0.5]

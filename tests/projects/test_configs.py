@@ -15,10 +15,12 @@ def test_every_config_takes_a_step(name, options, toy, tmp_path):
     if load_config(name, packaged=CONFIGS).WSOD.TEACHER:
         teacher, _ = train(options, "DATASETS.TEST", toy["train"], "OUTPUT_DIR", tmp_path / "teacher")
         options = [*options, "WSOD.TEACHER", str(teacher)]
-    folder, scores = train(options, "SOLVER.MAX_ITER", 1, "DATASETS.TEST_IMAGES", 2, config=name)
+    folder, _ = train(options, "SOLVER.MAX_ITER", 1, "DATASETS.TEST_IMAGES", 2, config=name)
     logged = json.loads((folder / "metrics.json").read_text().splitlines()[0])
     assert math.isfinite(logged["total_loss"]) and logged["total_loss"] > 0
-    assert 0 <= scores["val_first2"]["mAP"] <= 100
+    detections = json.loads((folder / "eval/val_first2/detections.json").read_text())
+    assert {row["image_id"] for row in detections} == {"val_0000", "val_0001"}
+    assert len({row["score"] for row in detections}) > 1
 
 
 @pytest.mark.parametrize(

@@ -47,8 +47,8 @@ def test_each_method_trains_and_detects_with_one_and_two_proposals(name, plugins
         assert set(losses) == LOSSES[name] | {"loss_image"} | ({"loss_cpe"} if plugins else set())
         sum(losses.values()).backward()
         assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
-        (found,) = model.eval()([sample(cfg, model, PROPOSALS[:count])])
-        assert len(found["instances"]) == 3 * count
+        (detections,) = model.eval()([sample(cfg, model, PROPOSALS[:count])])
+        assert len(detections.scores) == 3 * count
 
 
 @pytest.mark.parametrize("option", ["regression_branch", "regress_stages"])
@@ -79,6 +79,6 @@ def test_regressed_boxes_come_back_through_scaled_and_flipped_views():
     whole = sample(cfg, model, PROPOSALS[:1])
     assert [view.flip for view in whole.views] == [False, True, False, True]
     for view, image in zip(whole.views, whole.images, strict=True):
-        boxes, _ = model.score(whole | {"views": [view], "images": [image]})
+        boxes, _ = model.score(replace(whole, views=[view], images=[image]))
         assert boxes[0].tolist() == pytest.approx([16, 26, 56, 56] if view.flip else [24, 26, 64, 56])
     assert model.score(whole)[0][0].tolist() == pytest.approx([20, 26, 60, 56])

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from cpe_wsod import predict
 from cpe_wsod.predict_folder import PredictFolder
 from detectron2_ext.data import images
+from detectron2_ext.engine import inference
 from detectron2_ext.proposals import source
 
 
@@ -135,9 +135,9 @@ def test_without_a_manifest_detections_of_other_images_are_refused(cpe, trained,
 def test_a_call_that_is_cut_off_leaves_no_mix(cpe, trained, card, photos, out, monkeypatch):
     (card / "c.mov").touch()
     cpe("predict", trained, card, "--output", out)
-    first, calls, detect = contents(out), iter([1]), predict.detect_one
+    first, calls, detect = contents(out), iter([1]), inference.detect_one
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
-        patch.setattr(predict, "detect_one", lambda *args: next(calls) and detect(*args))
+        patch.setattr(inference, "detect_one", lambda *args: next(calls) and detect(*args))
         cpe("predict", trained, *photos[2:4], "--output", out)
     assert list(contents(out)) == [f"pictures/{photos[2].name}"]
     (out / f"pictures/.{'0' * 32}.partial").touch()  # as a kill leaves it
