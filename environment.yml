@@ -20,8 +20,11 @@ dependencies:
   - tensorboard
   - rich
   - jinja2
+  - charset-normalizer
+  - python-calamine>=0.6
   - matplotlib-base
   - pyyaml
+  - yacs
   - platformdirs
   - tabulate>=0.9
   - wcwidth
@@ -36,4 +39,6 @@ dependencies:
   - mypy
   - pycocotools
   - pip:
+      - pi-heif  # conda-forge has only pillow-heif, whose encoder is under the GPL
+      - pillow-avif-plugin  # conda-forge builds Pillow without AVIF
       - import-linter>=2.6

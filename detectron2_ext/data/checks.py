@@ -1,5 +1,6 @@
 """What would spoil a run, found before it starts."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -8,10 +9,15 @@ import numpy as np
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.layout import unread_kind
 from detectron2_ext.data.limits import MAX_CLASSES
+from detectron2_ext.data.tags import plain
 from detectron2_ext.utils.errors import InputError, join_truncated
 
 RARE = 10  # images
-NO_TAG = {"none", "null", "nan", "na", "n/a", "#n/a", "-", "background", "negative", "empty"}
+# Names, as `plain` spells them, that are classes in some datasets and mean "no tag" or "not sorted" in others.
+DOUBTFUL = re.compile(
+    r"normal|healthy|good|ok|other|others|unknown|unidentified|unsorted|misc|negatives|backgrounds|blanks"
+    r"|test|val|validation|(no|not|non|without) \w+"
+)
 
 
 def images_by_class(dataset: Dataset) -> dict[str, list[int]]:
@@ -31,10 +37,12 @@ def check_tags(dataset: Dataset) -> list[str]:
         raise InputError(
             f"{dataset.name}: {len(dataset.classes):,} classes, over the limit of {MAX_CLASSES:,}"
         )
+    if dataset.why_unlabelled:
+        raise InputError(dataset.why_unlabelled)
     if not any(record.tags for record in dataset.records):
         raise InputError(
-            f"{dataset.name}: no image has a tag, so there is nothing to train on. Give a CSV of tags, "
-            "COCO or VOC annotations, or a folder that holds one folder per class and no loose images"
+            f"{dataset.name}: no image has a tag, so there is nothing to train on. Give a table of tags, "
+            "COCO, VOC or YOLO annotations, or a folder that holds one folder per class and no loose images"
         )
     return [
         *check_left_out(dataset),
@@ -74,32 +82,33 @@ def check_proposals(records: Sequence[Record], proposals: Sequence[np.ndarray]) 
         return []
     return [
         f"No proposals for {len(empty)} of {len(records)} images: {join_truncated(empty)}. "
-        "They teach nothing in training, and their objects are misses at test time."
+        "They are left out of training, and their objects are misses at test time."
     ]
 
 
 def _class_warnings(dataset: Dataset) -> Iterator[str]:
     images = images_by_class(dataset)
-    if absent := [name for name, own in images.items() if not own]:
-        yield f"No image is tagged {join_truncated(absent, 20)}. The detector cannot learn to find such a class."
-    if rare := [f"{name} ({len(own)})" for name, own in images.items() if 0 < len(own) < RARE]:
+    if absent := [name for name, rows in images.items() if not rows]:
+        yield f"No image is tagged {join_truncated(absent, 20)}. The detector cannot learn such a class."
+    if rare := [f"{name} ({len(rows)})" for name, rows in images.items() if 0 < len(rows) < RARE]:
         yield (
             f"Fewer than {RARE} images are tagged {join_truncated(rare, 20)}. "
             "So few rarely tell an object from its surroundings: expect poor boxes."
         )
-    if everywhere := [name for name, own in images.items() if len(own) == len(dataset.records)]:
+    if everywhere := [name for name, rows in images.items() if len(rows) == len(dataset.records)]:
         yield (
-            f"Every image is tagged {join_truncated(everywhere, 20)}. Objects are found by contrast with images "
-            "that lack them, so any region would do: add images without that tag."
+            f"Every image is tagged {join_truncated(everywhere, 20)}. Objects are located by contrast with "
+            "images that lack them, so any region would do: add images without that tag."
         )
     groups = defaultdict(list)
-    for name, own in images.items():
-        if own:
-            groups[tuple(own)].append(name)
+    for name, rows in images.items():
+        if rows:
+            groups[tuple(rows)].append(name)
     if together := [" + ".join(names) for names in groups.values() if len(names) > 1]:
         yield (
-            f"Classes that are always together: {join_truncated(together, 10, '; ')}. The tags cannot tell which "
-            "object is which, so their boxes may coincide or be swapped: add images with only one of them."
+            f"Classes that are always together: {join_truncated(together, 10, '; ')}. "
+            "The tags cannot tell which object is which, so their boxes may coincide or be swapped: "
+            "add images with only one of them."
         )
 
 
@@ -110,9 +119,23 @@ def _name_warnings(classes: Sequence[str]) -> Iterator[str]:
             f"Read as one class each: {join_truncated(map(repr, joined))}. "
             "If they are lists, separate the tags by | or ; since a space is part of a name."
         )
-    blank = ["0"] if known == {"0", "1"} else [name for name in classes if name.lower() in NO_TAG]
-    if blank:
-        yield f"Read as a class to detect: {join_truncated(map(repr, blank))}. To say 'nothing here', give no tag."
+    if doubtful := ["0"] if known == {"0", "1"} else [n for n in classes if DOUBTFUL.fullmatch(plain(n))]:
+        yield (
+            f"Read as a class to detect: {join_truncated(map(repr, doubtful))}. "
+            "If such a name means 'nothing here', add ::no-tag=NAME to the dataset."
+        )
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[plain(name).replace(" ", "")].append(repr(name))
+    for key in list(spellings):
+        for plural in (f"{key}s", f"{key}es", re.sub("y$", "ies", key)):
+            if plural != key and len(key) > 2 and key in spellings:
+                spellings[key] += spellings.pop(plural, [])
+    if alike := [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
+        yield (
+            f"Classes with nearly the same name: {join_truncated(alike, 10, '; ')}. "
+            "If they are one class, use one spelling, or each is trained as the other's background."
+        )
 
 
 def _copy_warnings(records: Sequence[Record]) -> Iterator[str]:
@@ -124,6 +147,6 @@ def _copy_warnings(records: Sequence[Record]) -> Iterator[str]:
     ]
     if copies:
         yield (
-            f"The same picture has different tags: {join_truncated(copies, 5, '; ')}. Each copy teaches that "
+            f"The same picture has different tags: {join_truncated(copies, 5, '; ')}. Each copy says that "
             "the other's class is absent: list the picture once, with all its tags."
         )

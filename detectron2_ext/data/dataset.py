@@ -12,18 +12,28 @@ import numpy as np
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """One image and its tags. It holds no boxes, and it is all that training sees."""
+    """One image and its tags. It holds no boxes, and it is all that training sees.
 
-    id: int | str  # `image_id` in results; unique in its dataset
-    name: str  # `file_name` in results; relative, with forward slashes
+    Attributes:
+        id: `image_id` in results; unique in its dataset.
+        name: `file_name` in results; relative, with forward slashes.
+        path: The file's absolute path.
+        tags: Sorted indices into Dataset.classes; None when they are unknown.
+        width, height: Of the upright image. `images.inspect_images` fills in these and the rest.
+        digest: Of the file's bytes.
+        deep: Whether it has more than 8 bits a sample.
+        stretch: How a deep image is read: see `images.as_rgb`.
+    """
+
+    id: int | str
+    name: str
     path: str
-    tags: tuple[int, ...] | None  # sorted indices into Dataset.classes; None when unknown
-    # Filled in by images.inspect_images:
+    tags: tuple[int, ...] | None
     width: int = 0
     height: int = 0
-    digest: str = ""  # of the file's bytes
-    deep: bool = False  # it has more than 8 bits a sample
-    stretch: bool = True  # how a deep image is read: see images.as_rgb
+    digest: str = ""
+    deep: bool = False
+    stretch: bool = True
 
     def read(self) -> np.ndarray:
         """The upright image as uint8 [H, W, 3] RGB."""
@@ -39,24 +49,50 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Truth:
-    """One image's true boxes, for evaluation only."""
+    """One image's ground truth, for evaluation only.
 
-    boxes: np.ndarray  # [G, 4] float64
-    classes: np.ndarray  # [G] int64, indices into Dataset.classes
-    difficult: np.ndarray  # [G] bool: VOC's difficult objects, COCO's crowds
+    Attributes:
+        boxes: [G, 4] float64.
+        classes: [G] int64, indices into Dataset.classes.
+        difficult: [G] bool: VOC's difficult objects and COCO's crowds.
+    """
+
+    boxes: np.ndarray
+    classes: np.ndarray
+    difficult: np.ndarray
 
 
 @dataclass(frozen=True)
 class Dataset:
-    name: str  # as the user gave it
-    source: str  # the absolute path of its file or folder
+    """Images with their tags and, where there is any, their ground truth.
+
+    Attributes:
+        name: The DATASET string, as the user gave it.
+        source: The absolute path of its file or folder.
+        metric: The benchmark by whose rules it is scored.
+        classes: Sorted by name.
+        category_ids: Each class's `category_id` in results: a COCO file's ids, otherwise 1..C.
+        records: One for each image.
+        truth: One for each record; None when there are no true boxes.
+        left_out: Pictures and videos of kinds that are not read, relative to the image folder.
+        notes: Sentences on how it was read: what was used, and what was ignored.
+        copies: The paths of the records that repeat another's picture in a second class folder.
+            All copies of a picture have all of its tags.
+        why_unlabelled: For a folder whose labels are faulty or ambiguous, the cause and the remedy.
+            Such a folder can be detected in, and training refuses it with this message.
+    """
+
+    name: str
+    source: str
     metric: Literal["voc07", "voc12", "coco"]
-    classes: tuple[str, ...]  # sorted by name
-    category_ids: tuple[int, ...]  # `category_id` in results: COCO's own, otherwise 1..C
+    classes: tuple[str, ...]
+    category_ids: tuple[int, ...]
     records: tuple[Record, ...]
-    truth: tuple[Truth, ...] | None  # one per record; None when there are no true boxes
-    left_out: tuple[str, ...] = ()  # pictures and videos of kinds that are not read; relative to `source`
-    notes: tuple[str, ...] = ()  # sentences on how it was read: what was used, and what was ignored
+    truth: tuple[Truth, ...] | None
+    left_out: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    copies: frozenset[str] = frozenset()
+    why_unlabelled: str = ""
 
     def first(self, count: int) -> "Dataset":
         """The first `count` images; all of them when `count` is 0."""

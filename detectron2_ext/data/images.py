@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError, features
 
 from detectron2_ext.data.bit_depth import is_deep, read_samples, to_8_bits
 from detectron2_ext.data.dataset import Record
@@ -26,6 +29,7 @@ from detectron2_ext.utils.progress import parallel
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+PLUGIN_FORMATS = ("AVIF", "HEIF")  # their decoders are imported when the first such file is met
 # By EXIF orientation. From 5 on, width and height change places.
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -42,7 +46,13 @@ CACHE_VERSION = 2  # raise it whenever ImageInfo changes
 
 
 class ImageInfo(NamedTuple):
-    stamp: str  # size and times of the file that the rest describes; empty when they prove nothing
+    """What is cached about an image file. The fields but the first are those of Record.
+
+    Attributes:
+        stamp: The size and times of the file that the rest describes; empty when they prove nothing.
+    """
+
+    stamp: str
     width: int
     height: int
     digest: str
@@ -50,7 +60,7 @@ class ImageInfo(NamedTuple):
 
 
 class ImageError(InputError):
-    """A file that cannot be used as an image."""
+    """A file that cannot be used as an image: its `path`, and the `reason`."""
 
     def __init__(self, path: str | Path, reason: str):
         super().__init__(path, reason)
@@ -62,7 +72,7 @@ class ImageError(InputError):
 
 def read_image(path: str | Path, stretch: bool = True) -> np.ndarray:
     """The upright image as uint8 [H, W, 3] RGB. See `as_rgb`."""
-    with _opened(path) as image:
+    with open_image(path) as image:
         return as_rgb(image, stretch)
 
 
@@ -83,7 +93,7 @@ def as_rgb(image: Image.Image, stretch: bool = True) -> np.ndarray:
             image.putalpha(Image.fromarray(alpha.astype(np.uint8)))
     if orientation in TURNS:
         image = image.transpose(TURNS[orientation])
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits at 255.
+    if image.mode.startswith("I"):  # Pillow's conversion clips 16 bits at 255.
         image = Image.fromarray((np.asarray(image).astype(np.int32).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "F":
         values = np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
@@ -130,23 +140,43 @@ def usable_images(records: Sequence[Record], stretch: bool = True) -> tuple[list
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
+def open_image(path: str | Path) -> Iterator[Image.Image]:
     """Open an image. Whatever goes wrong, now or while decoding, names the file."""
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles a rotated one.
-        with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
+        with open(path, "rb") as file, Image.open(file, formats=_formats(file.peek(12))) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
         raise ImageError(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        raise ImageError(path, f"damaged, or not an image of a known kind ({', '.join(FORMATS)})") from None
+        kinds = ", ".join(FORMATS + PLUGIN_FORMATS)
+        raise ImageError(path, f"damaged, or not an image of a known kind ({kinds})") from None
     except NotImplementedError as error:
         raise ImageError(path, str(error)) from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or f"truncated or damaged: {error}"
         raise ImageError(path, cause) from None
+
+
+def _formats(head: bytes) -> tuple[str, ...]:
+    """The formats to try on a file that starts so. Its suffix is no guide: phones name HEIC files .jpg."""
+    if head[4:8] != b"ftyp":
+        return FORMATS
+    _register_plugins()
+    if head[8:11] == b"avi" and not (features.check("avif") or find_spec("pillow_avif")):
+        raise NotImplementedError("this build of Pillow reads no AVIF: pip install pillow-avif-plugin")
+    return PLUGIN_FORMATS
+
+
+@cache
+def _register_plugins() -> None:
+    """libheif turns a HEIC upright and resets its EXIF tag. An AVIF's rotation is reported as that tag."""
+    import_module("pi_heif").register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+    import_module("PIL.AvifImagePlugin")
+    if not features.check("avif") and find_spec("pillow_avif"):  # conda-forge builds Pillow without AVIF
+        import_module("pillow_avif")
 
 
 def _orientation(image: Image.Image) -> int:
@@ -165,7 +195,7 @@ def _stamp(path: str) -> str:
 def _examine(path: str, stretch: bool) -> ImageInfo | ImageError:
     """Decode the whole file, since only that finds a truncated one."""
     try:
-        with _opened(path) as image:
+        with open_image(path) as image:
             stamp, size, deep = _stamp(path), image.size, is_deep(image)
             if deep and stretch and image.format == "TIFF":  # not every layout can be read in full
                 read_samples(image)

@@ -1,16 +1,17 @@
-"""From a dataset's name or path to a Dataset."""
+"""From a DATASET string to a Dataset."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from detectron2_ext.data.coco import read_coco
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.entries import Entry, Listing, assemble
 from detectron2_ext.data.folders import read_folder
+from detectron2_ext.data.formats.registered import read_registered
+from detectron2_ext.data.formats.voc import is_voc_root, read_split, split_ids
+from detectron2_ext.data.label_files import SUFFIXES, read_label_file
 from detectron2_ext.data.layout import is_image, stem
-from detectron2_ext.data.registered import read_registered
-from detectron2_ext.data.table import read_table
-from detectron2_ext.data.voc import is_voc_root, read_split, split_ids
+from detectron2_ext.data.spec import NoLabels, Spec, absolute
 from detectron2_ext.utils.errors import InputError
 
 BUILT_IN = {
@@ -25,24 +26,32 @@ BUILT_IN = {
         for split in splits.split()
     },
 }
-KINDS = "a VOC split file (.txt), a COCO .json, a .csv of tags, a folder or an image"
+KINDS = (
+    "a table of tags (.csv, .xlsx, .jsonl), a COCO or Label Studio .json, a CVAT .xml, a YOLO .yaml, "
+    "a VOC split file (.txt), a folder or an image"
+)
 
 
 def load_dataset(spec: str, boxes: bool = True) -> Dataset:
-    """Read a built-in name, a path, FILE::IMAGE_FOLDER or a registered name. No image is opened.
+    """Read a path, a built-in name or a registered name, with any ::FOLDER and ::OPTION=VALUE after it.
 
     With `boxes=False` no coordinate is parsed, so none can change or stop training.
+    Images are decoded only for YOLO's boxes, which are fractions of their size.
     """
-    place = _locate(spec)
-    if place is not None:
-        return assemble(spec, str(place[0]), _read(*place, boxes))
-    listing = read_registered(spec, boxes)
-    if listing is None:
+    parsed = Spec.parse(spec)
+    if path := _locate(parsed):
+        source, listing = str(path), _read(path, parsed, boxes)
+    elif registered := read_registered(parsed.path, boxes):
+        source, listing = parsed.path, registered
+    else:
         raise InputError(
-            f"{spec}: no such file, folder or registered dataset. Give {KINDS}, "
+            f"{parsed.path}: no such file, folder or registered dataset. Give {KINDS}, "
             f"or one of {', '.join(BUILT_IN)}"
         )
-    return assemble(spec, spec, listing)
+    dataset = assemble(spec, source, listing, parsed)
+    if not dataset.why_unlabelled:
+        parsed.refuse_unused()
+    return dataset
 
 
 def load_with_usable_boxes(spec: str) -> tuple[Dataset, InputError | None]:
@@ -55,61 +64,53 @@ def load_with_usable_boxes(spec: str) -> tuple[Dataset, InputError | None]:
 
 def find_dataset(spec: str) -> str:
     """The same dataset, spelled so that the working directory and the environment do not matter."""
-    place = _locate(spec)
-    return spec if place is None else "::".join(str(part) for part in place if part)
+    parsed = Spec.parse(spec)
+    path = _locate(parsed)
+    return str(Spec(str(path), str(parsed.image_folder or ""), parsed.options)) if path else spec
 
 
-def _read(path: Path, folder: Path | None, boxes: bool) -> Listing:
+def _read(path: Path, spec: Spec, boxes: bool) -> Listing:
     if path.is_dir():
-        return read_folder(path, boxes)
+        return read_folder(path, spec, boxes)
     if is_image(path.name):
         return Listing([Entry(stem(path.name), path.name, str(path), None)])
-    match path.suffix.lower():
-        case ".json":
-            return read_coco(path, folder, boxes)
-        case ".csv" | ".tsv":
-            return read_table(path, folder)
-        case ".txt":
-            if root := folder or _root_above(path):
-                return read_split(path, root, boxes)
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: not a kind of dataset. Give {KINDS}")
+    if path.suffix.lower() != ".txt":
+        return read_label_file(path, spec, boxes)
+    with suppress(NoLabels):  # Excel saves tables as .txt too, and a split file has no header
+        return read_label_file(path, spec, boxes)
+    if root := spec.image_folder or _root_above(path):
+        return read_split(path, root, boxes)
+    raise InputError(
+        f"{path}: read as a VOC split file, but no folder above it has JPEGImages or Annotations. "
+        f"Name that folder: {path}::FOLDER. A table of tags needs a header row, such as: image,tags"
+    )
+
+
+def _locate(spec: Spec) -> Path | None:
+    """The dataset's file or folder, or None for a name. A split file outside a VOC folder gets `spec.folder`."""
+    datasets = absolute(os.environ.get("DETECTRON2_DATASETS") or "datasets")
+    if spec.path in BUILT_IN:
+        if not (path := datasets / BUILT_IN[spec.path]).is_file():
             raise InputError(
-                f"{path}: read as a VOC split file, but no folder above it has JPEGImages or Annotations. "
-                f"Name that folder: {path}::FOLDER. A table of tags must end in .csv or .tsv"
+                f"{spec.path}: {path} is missing. Set DETECTRON2_DATASETS to the datasets' folder"
             )
-    raise InputError(f"{path}: not a kind of dataset. Give {KINDS}")
-
-
-def _locate(spec: str) -> tuple[Path, Path | None] | None:
-    """The dataset's file or folder, and its image folder where the file's place does not tell it."""
-    datasets = _absolute(os.environ.get("DETECTRON2_DATASETS") or "datasets")
-    if spec in BUILT_IN:
-        if not (path := datasets / BUILT_IN[spec]).is_file():
-            raise InputError(f"{spec}: {path} is missing. Set DETECTRON2_DATASETS to the datasets' folder")
-        return path, None
-
-    file, _, given = (spec, "", "") if os.path.exists(spec) else spec.partition("::")
-    path = _absolute(file)
-    if not file or not os.path.exists(path):
-        if "/" in spec or path.suffix.lower() in (".txt", ".json", ".csv", ".tsv") or is_image(spec):
-            raise InputError(f"{file}: no such file or folder")
+    elif not spec.path or not os.path.exists(path := absolute(spec.path)):
+        if os.path.dirname(spec.path) or spec.path.lower().endswith(SUFFIXES) or is_image(spec.path):
+            raise InputError(f"{spec.path}: no such file or folder")
         return None
-    if given:
-        if not os.path.isdir(folder := _absolute(given)):
-            raise InputError(f"{given}: no such folder")
-        return path, folder
-    if path.suffix.lower() == ".txt" and path.is_file() and not _root_above(path):
+    if spec.image_folder and not os.path.isdir(spec.image_folder):
+        raise InputError(f"{spec.folder}: no such folder")
+    if not spec.folder and path.suffix.lower() == ".txt" and path.is_file() and not _root_above(path):
         first = split_ids(path)[:1]
         for root in (datasets / "VOC2007", datasets / "VOC2012"):
             if first and os.path.isfile(root / "JPEGImages" / f"{stem(first[0])}.jpg"):
-                return path, root
-    return path, None
+                spec.folder = str(root)
+                break
+    return path
 
 
 def _root_above(split: Path) -> Path | None:
     """The VOC folder in which a split file lies, or to which it is a link."""
     return next(filter(is_voc_root, (*split.parents[:3], *split.resolve().parents[:3])), None)
-
-
-def _absolute(path: str) -> Path:
-    """Links are kept: a folder's name, such as VOC2012, tells its metric."""
-    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -1,27 +1,70 @@
 """Reading text, JSON and single values, with errors that name the file."""
 
+import codecs
 import hashlib
 import json
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from detectron2_ext.utils.errors import InputError
 
-FLAGS: dict[str | float, bool] = {
-    **dict.fromkeys((1, "1", "true", "yes", "y", "x"), True),
-    **dict.fromkeys((0, "0", -1, "false", "no", "n", ""), False),
-}
+# How people and spreadsheets in several languages write 1 and 0.
+TICKS = (
+    *("true", "yes", "y", "x", "present", "✓", "✔", "☑", "✅", "√", "☒", "×", "wahr", "ja", "vrai", "oui"),
+    *("verdadero", "verdadeiro", "vero", "waar", "sí", "sì", "si", "sim"),
+)
+BLANKS = (
+    *(
+        "",
+        "false",
+        "no",
+        "n",
+        "absent",
+        "☐",
+        "✗",
+        "✘",
+        "❌",
+        "-",
+        "\u2013",
+        "na",
+        "n/a",
+        "nan",
+        "null",
+        "falsch",
+    ),
+    *("nein", "faux", "non", "falso", "onwaar", "nee", "não"),
+)
+FLAGS = dict.fromkeys(TICKS, 1) | dict.fromkeys(BLANKS, 0)
+# Unicode, then the code pages in which Excel saves. On a short table several often fit, and the first wins.
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp1250", "cp1251", "cp932", "gb18030"]
+
+
+def decode(path: Path, encoding: str = "") -> tuple[str, str]:
+    """A file's text and its encoding."""
+    from charset_normalizer import from_bytes
+
+    try:
+        encodings = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
+    except LookupError:
+        raise InputError(f"{path}: {encoding} is not the name of an encoding, such as cp1252") from None
+    # The library's own ranking is made for prose: it takes some valid UTF-8 tables for cp1250.
+    matches = from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=encodings)
+    ranks = {name: rank for rank, name in enumerate(ENCODINGS)}
+    ranked = [(ranks.get(name, 0), name, match) for match in matches for name in match.could_be_from_charset]
+    if not ranked:
+        raise InputError(f"{path}: not text in {' or '.join(encodings)}")
+    _, name, match = min(ranked, key=lambda each: (each[0] > 1, each[2].chaos, each[0]))
+    return re.sub(r"\r\n?", "\n", str(match).removeprefix("\ufeff")), name
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it as UTF-8 ('CSV UTF-8' in a spreadsheet)") from None
+    return decode(path)[0]
 
 
 def file_digest(path: str | Path) -> str:
@@ -51,19 +94,45 @@ def naming(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def as_flag(value: object) -> bool | None:
-    """0 or 1 in any of their usual spellings, and None for anything else. A missing value is 0."""
-    text = "" if value is None else str(value).strip().lower()
+def as_number(text: str) -> float | None:
+    """With a decimal point or a decimal comma."""
     try:
-        return FLAGS[text] if text in FLAGS else FLAGS.get(float(text.replace(",", ".")))
+        number = float(text.replace(",", "."))
     except ValueError:
         return None
+    return number if math.isfinite(number) and "_" not in text else None
+
+
+def as_count(text: str) -> int | None:
+    """A whole number, 1 for a tick, 0 for a blank or -1, and None for anything else."""
+    text = text.strip().lower().removesuffix("\ufe0f")  # the selector that makes a tick an emoji
+    if text in FLAGS:
+        return FLAGS[text]
+    number = as_number(text)
+    return None if number is None or number < -1 or not number.is_integer() else max(0, int(number))
 
 
 def flag(value: object, name: str) -> bool:
-    if (result := as_flag(value)) is None:
+    """0 or 1 in any of their usual spellings. A missing value is 0."""
+    if (count := as_count("" if value is None else str(value))) not in (0, 1):
         raise ValueError(f"{name} is {value!r}, which is neither 0 nor 1")
-    return result
+    return bool(count)
+
+
+def folded(text: str) -> str:
+    """One key for texts that differ only in letter case, or in how their accents are stored."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def read_xml(path: str | Path) -> ElementTree.Element:
+    """The root element. Tags lose their namespace and their capitals, so that neither hides an element."""
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{path}: not valid XML: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
 
 
 def class_name(text: object) -> str:

@@ -7,6 +7,7 @@ Two files may lie beside it, so that scoring it again gives the same figures:
 import json
 import os
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, count, islice, pairwise
@@ -18,6 +19,7 @@ import numpy as np
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.layout import stem
+from detectron2_ext.data.matching import match_ids
 from detectron2_ext.data.parsing import class_name, id_key, naming, read_json
 from detectron2_ext.evaluation.class_ids import REMEDY, check_class_ids
 from detectron2_ext.evaluation.detections import Detections, Results
@@ -130,13 +132,14 @@ def _write_rows(
 def _read_rows(path: Path, dataset: Dataset, classes: dict[str, int]) -> list[Detections]:
     """Each image's detections, in the file's order. Classes that only the file names join `classes`."""
     stream = read_list(path, "detections with image_id, category_id, bbox and score")
-    find_image, find_class = _image_finder(dataset), _class_finder(dataset, classes)
+    find_class = _class_finder(dataset, classes)
+    numbers: dict[tuple[Any, Any], int] = defaultdict(count().__next__)  # by image_id and file_name
     # An array.array grows in place, where joining NumPy arrays would need the memory twice.
     images, labels, scores, boxes = array("i"), array("q"), array("d"), array("d")
     named = False
     with naming(path):
         while rows := list(islice(stream, BATCH)):
-            images.extend([find_image(row["image_id"], row.get("file_name")) for row in rows])
+            images.extend([numbers[row["image_id"], row.get("file_name")] for row in rows])
             labels.extend([find_class(row["category_id"], row.get("category_name")) for row in rows])
             named = named or any(row.get("category_name") is not None for row in rows)
             batch_scores, batch_boxes = _scores_and_boxes(rows, len(scores))
@@ -144,10 +147,11 @@ def _read_rows(path: Path, dataset: Dataset, classes: dict[str, int]) -> list[De
             boxes.frombytes(batch_boxes.tobytes())
 
         table = Detections(np.asarray(boxes).reshape(-1, 4), np.asarray(scores), np.asarray(labels))
-        order = np.argsort(images, kind="stable")
+        positions = _image_positions(dataset, list(numbers))[images]
+        order = np.argsort(positions, kind="stable")
         for column in (*table.boxes.T, table.scores, table.classes):  # one at a time, to save memory
             column[:] = column[order]
-        starts = np.searchsorted(np.asarray(images)[order], np.arange(len(dataset.records) + 1))
+        starts = np.searchsorted(positions[order], np.arange(len(dataset.records) + 1))
         detections = [table[start:end] for start, end in pairwise(starts)]
         if not named and tuple(classes) == dataset.classes:
             check_class_ids(dataset, detections)
@@ -173,36 +177,20 @@ def _scores_and_boxes(rows: list[dict[str, Any]], before: int) -> tuple[np.ndarr
     return scores, boxes
 
 
-def _image_finder(dataset: Dataset) -> Callable[[Any, Any], int]:
-    """From a row's image_id and file_name to its image's position. The name is surer: ids are reused."""
+def _image_positions(dataset: Dataset, images: Sequence[tuple[Any, Any]]) -> np.ndarray:
+    """The position in the dataset of each (image_id, file_name). The name is surer: ids are reused."""
     records = dataset.records
     by_name = {record.name: i for i, record in enumerate(records)}
-    by_id = {id_key(record.id): i for i, record in enumerate(records)}
-    # Other tools write 12 for 000012, and 2008000001 for 2008_000001.
-    by_number: dict[str, list[int]] = {}
-    for key, i in by_id.items():
-        by_number.setdefault(_number(key), []).append(i)
-
-    @cache
-    def find(image_id: Any, file_name: Any) -> int:
-        key = id_key(image_id)
-        found = [by_id[key]] if key in by_id else by_number.get(_number(key), [])
-        if len(found) == 1 and file_name in (None, records[found[0]].name):
-            return found[0]
-        if file_name in by_name:
-            return by_name[file_name]
-        if len(found) == 1 and _bare(file_name) == _bare(records[found[0]].name):
-            return found[0]
-        image = f"image_id {image_id!r}" + (f" ({file_name})" if file_name else "")
-        known = join_truncated((f"{record.id!r} ({record.name})" for record in records), 2)
-        raise ValueError(f"{image} is not in {dataset.name}, whose images are {known}")
-
-    return find
-
-
-def _number(key: str) -> str:
-    digits = key.replace("_", "")
-    return (digits.lstrip("0") or "0") if digits.isdecimal() else key
+    positions = np.array([by_name.get(name, -1) for _, name in images], np.int32)
+    by_id = match_ids(records, [image_id for image_id, _ in images], cover_records=False)
+    for row, ((image_id, name), match) in enumerate(zip(images, by_id, strict=True)):
+        if match is not None and (name in (None, records[match].name) or positions[row] < 0):
+            positions[row] = match if name is None or _bare(name) == _bare(records[match].name) else -1
+        if positions[row] < 0:
+            image = f"image_id {image_id!r}" + (f" ({name})" if name else "")
+            known = join_truncated((f"{record.id!r} ({record.name})" for record in records), 2)
+            raise ValueError(f"{image} is not in {dataset.name}, whose images are {known}")
+    return positions
 
 
 def _bare(file_name: str) -> str:

@@ -5,8 +5,8 @@ import tarfile
 from pathlib import Path
 
 from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.file_names import plain_name
 from detectron2_ext.evaluation.detections import Results
-from detectron2_ext.evaluation.file_names import plain_name
 from detectron2_ext.utils.files import atomic_write
 
 

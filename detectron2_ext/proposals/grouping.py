@@ -16,7 +16,7 @@ class Regions(NamedTuple):
 
     sizes: np.ndarray  # [2R - 1] pixels
     boxes: np.ndarray  # [2R - 1, 4]
-    histograms: np.ndarray  # [2R - 1, BINS], shares of the pixels
+    histograms: np.ndarray  # [2R - 1, BINS], fractions of the pixels
     borders: np.ndarray  # [B, 3]: neighbour, length and summed colour distance, region by region
     starts: np.ndarray  # [R + 1]: where each first region's borders start
 
@@ -117,9 +117,9 @@ def group(regions: Regions, mix: np.ndarray) -> np.ndarray:
             for i in range(2):
                 boxes[r, i] = min(boxes[a, i], boxes[b, i])
                 boxes[r, i + 2] = max(boxes[a, i + 2], boxes[b, i + 2])
-            share = sizes[a] / sizes[r]
+            fraction = sizes[a] / sizes[r]
             for i in range(BINS):
-                histograms[r, i] = histograms[b, i] + share * (histograms[a, i] - histograms[b, i])
+                histograms[r, i] = histograms[b, i] + fraction * (histograms[a, i] - histograms[b, i])
             borders.append(_join(np.concatenate((borders[a], borders[b])), r, parent, slot))
             borders[a] = borders[b] = first_borders  # frees theirs
 

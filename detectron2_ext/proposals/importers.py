@@ -19,7 +19,7 @@ from detectron2_ext.utils.progress import parallel, track
 
 IMPORT_VERSION = 1  # raise it whenever the same file would give other boxes
 # Boxes that reach a little past the border are clipped. More than this means they are misread.
-SLACK_PIXELS, SLACK_OF_SIDE, STRAY_SHARE = 2, 0.02, 0.1
+SLACK_PIXELS, SLACK_OF_SIDE, STRAY_FRACTION = 2, 0.02, 0.1
 
 
 def import_rows(records: Sequence[Record], path: Path, order: str = "") -> Iterator[Row]:
@@ -103,4 +103,4 @@ def _fit(boxes: np.ndarray, size: np.ndarray) -> bool:
     slack = SLACK_PIXELS + SLACK_OF_SIDE * size
     outside = ((boxes < -slack) | (boxes > size + slack)).any(axis=1)
     inside_out = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
-    return bool((outside | inside_out).mean() <= STRAY_SHARE)
+    return bool((outside | inside_out).mean() <= STRAY_FRACTION)

@@ -20,17 +20,32 @@ FROM_ONE = (-1, -1, 0, 0)
 
 @dataclass(frozen=True)
 class Entry:
-    """One image's proposals, unchecked."""
+    """One image's proposals, unchecked.
+
+    Attributes:
+        boxes: Whatever the file holds, which should be [N, 4].
+        scores: N numbers, or None when the file's order is the ranking.
+        order: Of a box's coordinates: xyxy, yxyx or xywh.
+        shift: What is added to x1 y1 x2 y2 to make them continuous and count from 0.
+    """
 
     boxes: Any
-    scores: Any  # None when the file's order is the ranking
-    order: str  # xyxy, yxyx or xywh
+    scores: Any
+    order: str
     shift: tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
 class Layout:
-    ids: list[str] | None  # None when the entries follow the dataset's order
+    """A proposal file of any kind, opened.
+
+    Attributes:
+        ids: Each entry's image id, or None when the entries follow the dataset's order.
+        count: The number of entries.
+        entry: Reads the entry in a row.
+    """
+
+    ids: list[str] | None
     count: int
     entry: Callable[[int], Entry]
 

@@ -1,6 +1,6 @@
 """Read a pickle of plain data without letting it run code.
 
-NumPy's own constructors can be made to treat bytes as pointers, so the pickle gets stand-ins for them too.
+NumPy's constructors can be made to treat bytes as pointers, so the pickle gets stand-ins for them too.
 """
 
 import pickle

@@ -17,20 +17,24 @@ from detectron2_ext.utils.files import cache_dir
 from detectron2_ext.utils.progress import parallel
 
 SEARCH_VERSION = 2  # raise it whenever the search would give other boxes
-PART_IMAGES = 128  # images per cache file, and so about the most work that a kill can lose
+IMAGES_PER_STORE = 128  # images per cache file, and so about the most work that a kill can lose
 BYTES_PER_IMAGE = 32_000  # the search gives at most 2,000 boxes
 OPEN_STORES = 32  # each holds a file descriptor
 
-type Part = tuple[Path, int]  # a store's path and checksum
+type StoreKey = tuple[Path, int]  # a store's path and checksum
 
 
 class Proposals(Sequence[np.ndarray]):
-    """Rows of stores, read on demand as float32 [N, 4]. Pickling it copies no boxes."""
+    """Rows of stores, read on demand as float32 [N, 4]. Pickling it copies no boxes.
 
-    def __init__(self, places: Sequence[tuple[Part, int]]) -> None:
-        numbers: dict[Part, int] = {}
-        self._places = np.array([(numbers.setdefault(part, len(numbers)), row) for part, row in places])
-        self._parts = list(numbers)
+    Args:
+        places: For each image, its store and its row there.
+    """
+
+    def __init__(self, places: Sequence[tuple[StoreKey, int]]) -> None:
+        numbers: dict[StoreKey, int] = {}
+        self._places = np.array([(numbers.setdefault(key, len(numbers)), row) for key, row in places])
+        self._keys = list(numbers)
         self._open: dict[int, ProposalStore] = {}
 
     def __len__(self) -> int:
@@ -39,12 +43,12 @@ class Proposals(Sequence[np.ndarray]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        part, row = self._places[index].tolist()
-        store = self._open.get(part)
+        number, row = self._places[index].tolist()
+        store = self._open.get(number)
         if store is None:
             if len(self._open) >= OPEN_STORES:
                 self._open = {}
-            store = self._open[part] = ProposalStore(*self._parts[part])
+            store = self._open[number] = ProposalStore(*self._keys[number])
         return store[row]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,22 +61,22 @@ def get_proposals(
     """One float32 [N, 4] array per inspected record, best first.
 
     `file` is a store or any layout that can be imported. Without it, the images that the cache lacks
-    are searched: first the share of `shard` = (rank, world), then whatever other processes have left.
+    are searched: first those of `shard` = (rank, world), then whatever other processes have left.
     """
     _require_inspected(records)
     if file:
         return _from_file(records, Path(file).expanduser())
     cache = _SearchCache()
-    cache.fill(_share(records, shard))
+    cache.fill(_shard_of(records, shard))
     cache.fill(records[::-1])  # backwards, to meet the other processes instead of following them
     return Proposals([cache.places[record.cache_key] for record in records])
 
 
 def search_missing(records: Sequence[Record], shard: tuple[int, int] = (0, 1)) -> int:
-    """Search this share of the inspected records into the cache. Returns how many of all it still lacks."""
+    """Search this shard of the inspected records into the cache. Returns how many of all it still lacks."""
     _require_inspected(records)
     cache = _SearchCache()
-    cache.fill(_share(records, shard))
+    cache.fill(_shard_of(records, shard))
     return sum(record.cache_key not in cache.places for record in records)
 
 
@@ -86,7 +90,7 @@ def _require_inspected(records: Sequence[Record]) -> None:
         raise ValueError("records must pass through inspect_images first")
 
 
-def _share(records: Sequence[Record], shard: tuple[int, int]) -> Sequence[Record]:
+def _shard_of(records: Sequence[Record], shard: tuple[int, int]) -> Sequence[Record]:
     rank, world = shard
     if not 0 <= rank < world:
         raise ValueError(f"there is no shard {rank} of {world}")
@@ -115,7 +119,7 @@ class _SearchCache:
 
     def __init__(self) -> None:
         self.folder = cache_dir(f"proposals/search-{SEARCH_VERSION}").absolute()
-        self.places: dict[str, tuple[Part, int]] = {}
+        self.places: dict[str, tuple[StoreKey, int]] = {}
         self._seen: set[Path] = set()
         self._refresh()
 
@@ -127,14 +131,14 @@ class _SearchCache:
                 store = ProposalStore(path)
             except InputError:  # damaged: its images are searched again
                 continue
-            part = (path, store.checksum)
+            key = (path, store.checksum)
             for row, digest in enumerate(store.digests):
-                self.places.setdefault(digest, (part, row))
+                self.places.setdefault(digest, (key, row))
 
     def fill(self, records: Sequence[Record]) -> None:
         missing = {record.cache_key: record for record in records if record.cache_key not in self.places}
         results = parallel(self._search, list(missing.values()), "Selective Search")
-        for batch in batched(results, PART_IMAGES):
+        for batch in batched(results, IMAGES_PER_STORE):
             if rows := [row for row in batch if row is not None]:
                 write_store(self.folder / f"{uuid.uuid4().hex}.store", rows)
                 self._refresh()

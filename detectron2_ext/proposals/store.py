@@ -22,9 +22,17 @@ BOX_BYTES = 16
 
 
 class Row(NamedTuple):
+    """One image's proposals in a store.
+
+    Attributes:
+        id: The image's id.
+        digest: Of the image that the boxes were made for; "" when it is unknown.
+        boxes: [N, 4], best first.
+    """
+
     id: int | str
-    digest: str  # of the image that the boxes were made for; "" when unknown
-    boxes: np.ndarray  # [N, 4], best first
+    digest: str
+    boxes: np.ndarray
 
 
 def write_store(path: str | Path, rows: Iterable[Row]) -> None:

@@ -8,12 +8,12 @@ from pathlib import Path
 from detectron2_ext import runs
 from detectron2_ext.data.checks import check_left_out
 from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.export_images import ExportedImage, plan_image
 from detectron2_ext.data.images import inspect_images
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.inference import detect
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.export_folder import ExportFolder, export_folder
-from detectron2_ext.evaluation.export_images import ExportedImage, plan_image
 from detectron2_ext.evaluation.pseudo_boxes import pseudo_boxes
 from detectron2_ext.evaluation.thresholds import fit_thresholds, load_thresholds
 from detectron2_ext.evaluation.writers import WRITERS

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.file_names import output_stems
 from detectron2_ext.data.folders import NothingReadable
 from detectron2_ext.data.images import ImageError, usable_images
 from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
@@ -16,7 +17,6 @@ from detectron2_ext.engine.inference import detect_each
 from detectron2_ext.engine.splits import Split
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.evaluate import DETECTIONS
-from detectron2_ext.evaluation.file_names import output_stems
 from detectron2_ext.evaluation.results_file import stream_results
 from detectron2_ext.utils.errors import InputError, join_truncated
 

@@ -19,9 +19,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 from PIL import Image
 
+from detectron2_ext.data.file_names import output_stems
 from detectron2_ext.data.parsing import file_digest
 from detectron2_ext.evaluation.evaluate import ABOUT, DETECTIONS, SCORES
-from detectron2_ext.evaluation.file_names import output_stems
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.files import atomic_write, write_text
 

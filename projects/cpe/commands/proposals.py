@@ -11,14 +11,14 @@ RECALL_AT = (100, 500, 1000, 2000)
 
 
 def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
-    if not found or int(found[1]) >= int(found[2]):
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    if not match or int(match[1]) >= int(match[2]):
         raise argparse.ArgumentTypeError(f"expected I/N with I from 0 to N - 1, such as 0/8, not {text!r}")
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dataset", metavar="DATASET", help="a registered name or a path")
+    parser.add_argument("dataset", metavar="DATASET", help="a dataset's name or path")
     parser.add_argument(
         "--output",
         required=True,
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shard",
         type=_shard,
         metavar="I/N",
-        help="search only share I of N, counted from 0; the job that finishes last writes FILE",
+        help="search only shard I of N, counted from 0; the job that finishes last writes FILE",
     )
     parser.add_argument(
         "--order",
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
     args.output.parent.mkdir(parents=True, exist_ok=True)
 
     if args.shard and (left := search_missing(records, args.shard)):
-        print(f"This share is in the cache. {args.output} is written once the other {left} images are too.")
+        print(f"This shard is in the cache. {args.output} is written once the other {left} images are too.")
         return
     proposals = (
         import_cached(records, args.source, args.order)

@@ -15,7 +15,7 @@ def folder(root, *names):
 
 
 def test_unread_pictures_and_lost_classes_are_named_and_sidecars_are_not(tmp_path):
-    unread = ("cat/b.CR2", "cat/c.mov", "fox/a.HEIC", "fox/b.avif")
+    unread = ("cat/b.CR2", "cat/c.mov", "fox/a.JXL", "fox/b.dng")
     quiet = ("cat/a.xmp", "cat/a.AAE", "notes.txt", "cat/Thumbs.db", "cat/._b.heic")
     dataset = load_dataset(folder(tmp_path, "cat/a.jpg", "dog/a.jpg", *unread, *quiet))
     assert dataset.left_out == unread and dataset.classes == ("cat", "dog")
@@ -27,14 +27,14 @@ def test_unread_pictures_and_lost_classes_are_named_and_sidecars_are_not(tmp_pat
 
 
 def test_a_folder_with_nothing_left_says_why(tmp_path):
-    with pytest.raises(InputError, match=r"no images that can be read.*1 HEIC, 1 video.*cat/a\.heic"):
-        load_dataset(folder(tmp_path, "cat/a.heic", "dog/a.mp4"))
+    with pytest.raises(InputError, match=r"no images that can be read.*1 camera RAW, 1 video.*cat/a\.nef"):
+        load_dataset(folder(tmp_path, "cat/a.nef", "dog/a.mp4"))
 
 
 def test_commands_name_them(tmp_path, capsys):
-    spec = folder(tmp_path / "card", "a.jpg", "b.heic")
+    spec = folder(tmp_path / "card", "a.jpg", "b.nef")
     with pytest.raises(SystemExit, match="no image has a tag"):
         main(["check", spec])
-    assert "b.heic" in capsys.readouterr().out
+    assert "b.nef" in capsys.readouterr().out
     main(["proposals", spec, "--output", str(tmp_path / "a.store")])
-    assert "b.heic" in capsys.readouterr().err
+    assert "b.nef" in capsys.readouterr().err

@@ -20,7 +20,7 @@ def searched(monkeypatch):
     """The paths of the images that get searched, with two images to a cache file."""
     paths = []
     monkeypatch.setattr(source, "read_image", lambda path, _: paths.append(path) or read_image(path))
-    monkeypatch.setattr(source, "PART_IMAGES", 2)
+    monkeypatch.setattr(source, "IMAGES_PER_STORE", 2)
     monkeypatch.setattr(source, "OPEN_STORES", 2)
     return paths
 

@@ -17,12 +17,12 @@ from pycocotools.coco import COCO
 
 from cpe_wsod.detector import Detector
 from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.export_images import ExportedImage, plan_image
+from detectron2_ext.data.holdout import hold_out
 from detectron2_ext.data.images import inspect_images, read_image
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.evaluation.detections import Detections, Results
 from detectron2_ext.evaluation.export_folder import export_folder
-from detectron2_ext.evaluation.export_images import ExportedImage, plan_image
-from detectron2_ext.evaluation.holdout import hold_out
 from detectron2_ext.evaluation.writers import WRITERS
 from detectron2_ext.utils.errors import InputError
 

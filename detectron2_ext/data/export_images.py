@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from PIL import ExifTags, Image
 
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.data.images import read_image
+from detectron2_ext.data.images import PLUGIN_FORMATS, open_image, read_image
 
 JPEG_END = b"\xff\xd9"
 # Generous figures for photos, from which the size of an image that is encoded again is estimated.
@@ -17,10 +17,19 @@ BYTES_PER_PIXEL = {".jpg": 1, ".png": 2}
 
 
 class ExportedImage(NamedTuple):
+    """The plan for one image.
+
+    Attributes:
+        source: The original's path.
+        suffix: Of the new file: .jpg or .png.
+        action: How the new file is made.
+        size: The bytes that it will take; an estimate for "encode".
+    """
+
     source: str
-    suffix: str  # of the new file: .jpg or .png
+    suffix: str
     action: Literal["link", "copy", "encode"]
-    size: int  # the bytes that it will take; an estimate for "encode"
+    size: int
 
     def write(self, target: Path) -> None:
         if self.action == "link":
@@ -36,9 +45,11 @@ def plan_image(record: Record, link: bool, only_jpeg: bool) -> ExportedImage:
 
     Tools disagree about EXIF rotation and unusual pixels, so only upright 8-bit files stay as they are.
     """
-    with Image.open(record.path) as image:
+    with open_image(record.path) as image:
         jpeg = image.format in ("JPEG", "MPO")
-        suffix = ".jpg" if jpeg or only_jpeg else ".png"
+        suffix = (
+            ".jpg" if jpeg or only_jpeg or image.format in PLUGIN_FORMATS else ".png"
+        )  # photos stay small
         wanted_format = jpeg or (image.format == "PNG" and not only_jpeg)
         # The mode does not tell the depth: Pillow opens a 16-bit colour PNG as RGB.
         if not wanted_format or record.deep or not _is_upright_rgb_or_grey(image):

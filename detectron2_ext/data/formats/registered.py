@@ -1,6 +1,8 @@
 """Datasets that a user registered in Detectron2's DatasetCatalog."""
 
 import os
+import sys
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from detectron2_ext.data.parsing import class_name, naming
 
 def read_registered(name: str, boxes: bool) -> Listing | None:
     """None when nothing is registered under the name."""
+    if "detectron2.data" not in sys.modules:  # registering a dataset imports it
+        return None
     from detectron2.data import DatasetCatalog, MetadataCatalog
     from detectron2.structures import BoxMode
 
@@ -45,6 +49,7 @@ def read_registered(name: str, boxes: bool) -> Listing | None:
             for position, (item, path) in enumerate(zip(items, paths, strict=True))
         ]
     ids = {classes[i]: key for key, i in metadata.get("thing_dataset_id_to_contiguous_id", {}).items()}
-    if metadata.get("evaluator_type") == "coco":
-        return Listing(entries, classes, ids, "coco")
-    return Listing(entries, classes, ids, "voc12" if metadata.get("year") == 2012 else "voc07")
+    listing = Listing(
+        entries, classes, ids, "voc12" if metadata.get("year") == 2012 else "voc07", objects=classes
+    )
+    return replace(listing, metric="coco") if metadata.get("evaluator_type") == "coco" else listing
