@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from detectron2_ext.data.dataset import Truth
-from detectron2_ext.utils.boxes import iou, to_xywh  # noqa: F401
+from detectron2_ext.utils.boxes import iou
 
 
 def recall(truth: Sequence[Truth], boxes: Iterable[np.ndarray], threshold: float = 0.5) -> float:

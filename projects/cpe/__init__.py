@@ -14,6 +14,7 @@ from .packaged import CONFIGS
 if TYPE_CHECKING:
     from detectron2_ext.utils.errors import InputError
 
+    from .api.checking import check
     from .api.fitting import fit
     from .api.inference import export_boxes, predict_images
     from .api.results import report_runs, score
@@ -25,6 +26,7 @@ __all__ = [
     "Detector",
     "InputError",
     "Prediction",
+    "check",
     "export_boxes",
     "fit",
     "predict_images",
@@ -38,6 +40,7 @@ _MODULES = {
     "Detector": ".detector",
     "InputError": "detectron2_ext.utils.errors",
     "Prediction": ".detector",
+    "check": ".api.checking",
     "export_boxes": ".api.inference",
     "fit": ".api.fitting",
     "predict_images": ".api.inference",

@@ -12,9 +12,10 @@ import numpy as np
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import read_image
 from detectron2_ext.data.load import load_dataset
-from detectron2_ext.evaluation.overlap import iou, recall
+from detectron2_ext.evaluation.overlap import recall
 from detectron2_ext.proposals.source import get_proposals
 from detectron2_ext.proposals.store import Row, dump_store
+from detectron2_ext.utils.boxes import iou
 
 
 def opencv_search(image, least_side):

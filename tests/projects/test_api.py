@@ -68,6 +68,16 @@ def test_no_submodule_can_shadow_an_exported_name():
     assert all(hasattr(cpe_wsod, name) for name in cpe_wsod.__all__)
 
 
+def test_check_gives_the_commands_findings_and_lists_errors(toy, tmp_path, capsys):
+    cpe("check", toy["val"], "--json")
+    findings = cpe_wsod.check(toy["val"])
+    assert findings == json.loads(capsys.readouterr().out)
+    assert (findings["images"], findings["errors"]) == (5, [])
+    (tmp_path / "a.jpg").write_text("no image")
+    (tmp_path / "tags.csv").write_text("image,tags\na.jpg,cat\n")
+    assert "a.jpg" in cpe_wsod.check(tmp_path / "tags.csv")["errors"][0]
+
+
 def test_fit_gives_the_commands_detector(detector, toy, tmp_path):
     cpe("fit", toy["train"], "--output", tmp_path, "--seed", 2, "--set", *TINY_FIT)
     assert_identical(detector.run, tmp_path)
@@ -129,6 +139,7 @@ def test_the_report_is_the_commands(detector, capsys):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: cpe_wsod.check("missing.csv"), r"missing\.csv"),
         (lambda: cpe_wsod.fit("missing.csv", "run"), r"missing\.csv"),
         (lambda: cpe_wsod.fit("tags.csv", "run", options={"SOLVER.EPOCH": 1}), "mean SOLVER.EPOCHS"),
         (lambda: cpe_wsod.fit("tags.csv", "run", device="gpu"), "must be auto, cpu"),

@@ -11,6 +11,8 @@ from ..packaged import CONFIGS
 from .arguments import Options, StrPath, as_path, flat_options, key_value_list
 
 if TYPE_CHECKING:
+    from yacs.config import CfgNode
+
     from ..detector import Detector
 
 DEFAULT_RECIPE = CONFIGS / "fit.yaml"
@@ -121,7 +123,7 @@ def _stored_fit(folder: Path) -> Path | None:
     return None
 
 
-def _load_stored_recipe(folder: Path, options: dict[str, Any], trust_code: bool) -> Any:
+def _load_stored_recipe(folder: Path, options: dict[str, Any], trust_code: bool) -> "CfgNode":
     """A run's config with `options` on top. The device is not part of a recipe, so it is chosen anew."""
     from detectron2_ext.config import load_config
     from detectron2_ext.config.values import convert

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-LOGGERS = ("cpe_core", "cpe_wsod", "detectron2", "detectron2_ext", "fvcore")
+from detectron2_ext.engine.logs import LOGGERS
 
 
 @contextmanager

@@ -7,17 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from detectron2_ext.config.keys import KEYS
 from detectron2_ext.utils.errors import join_truncated
 from detectron2_ext.utils.files import without_home
 
 from .runs import Run
 
-# Keys that leave a result alone. Test datasets are the table's columns.
-IGNORED = (
-    *("SEED", "RUN_FORMAT", "OUTPUT_DIR", "LOG_PERIOD", "VIS_PERIOD", "MODEL.DEVICE", "TEST.EVAL_PERIOD"),
-    *("DATALOADER.NUM_WORKERS", "DATALOADER.CACHE_MAPS", "DATASETS.TEST", "DATASETS.TEST_IMAGES"),
-    *("SOLVER.CHECKPOINT_PERIOD", "SOLVER.CHECKPOINTS_KEPT"),
-)
+IGNORED = {"SEED", *(name for name, key in KEYS.items() if not key.affects_result)}
 DERIVED = ("DATASETS.CLASSES", "DATASETS.CATEGORY_IDS")  # they follow the training set, which names the row
 NAMED_KEYS = 4  # with more differences than this, a row goes by its folder's name
 

@@ -6,11 +6,11 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 
-from detectron2_ext.evaluation.overlap import iou
 from detectron2_ext.proposals.grouping import HALF_EDGE, describe, group
 from detectron2_ext.proposals.pixels import BINS, histogram_bins, smooth, to_hsv, to_lab
 from detectron2_ext.proposals.search import MAX_BOXES, MAX_OVERLAP, selective_search
 from detectron2_ext.proposals.segmentation import STEPS, segment, sorted_edges
+from detectron2_ext.utils.boxes import iou
 
 
 def noise(height, width):
