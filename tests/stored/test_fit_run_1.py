@@ -58,7 +58,7 @@ def test_each_of_its_files_is_recognised(fit_run_1):
 def test_it_can_be_made_longer_twice_and_keeps_its_way_of_reading_images(fit_run_1, tmp_path):
     command = ["fit", str(tmp_path / "photos/tags.csv"), "--output", str(fit_run_1), "--set", *OPTIONS]
     for epochs in (5, 6):
-        main([*command, "SOLVER.EPOCHS", str(epochs)])
+        main([*command, "SOLVER.EPOCHS", str(epochs), "SOLVER.CHECKPOINTS_KEPT", "1"])
         assert torch.load(fit_run_1 / "model_final.pth")["updates"] == epochs * 8 // 4
         assert runs.settings(fit_run_1)["INPUT.STRETCH_16_BIT"] is False
     assert runs.checkpoints(fit_run_1) == [fit_run_1 / "model_final.pth"]
