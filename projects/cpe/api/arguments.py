@@ -18,7 +18,7 @@ def as_path(path: StrPath) -> Path:
 
 def as_list(paths: StrPath | Iterable[StrPath]) -> list[str]:
     """One path or several, as strings."""
-    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
 def flat_options(options: Options | None) -> dict[str, Any]:

@@ -111,7 +111,7 @@ def export_boxes(
     from ..export import export
 
     if isinstance(run, Detector):
-        run, device, trust_code = run.run, run.cfg.MODEL.DEVICE, bool(run.cfg.IMPORTS)
+        device, trust_code, run = run.cfg.MODEL.DEVICE, bool(run.cfg.IMPORTS), run.run
     spec, proposal_file = os.fspath(dataset), os.fspath(proposals or "")
     path, results = export(
         as_path(run), spec, format, as_path(output), link, proposal_file, device, trust_code
