@@ -1,8 +1,13 @@
 """Small dataset files for tests."""
 
 import json
+import shlex
 
+import pytest
+
+from detectron2_ext.data.checks import check_tags
 from detectron2_ext.data.load import load_dataset
+from detectron2_ext.utils.errors import InputError
 
 BOX = "<bndbox><xmin>11</xmin><ymin>21</ymin><xmax>40</xmax><ymax>60</ymax></bndbox>"
 
@@ -48,3 +53,21 @@ def coco(**changes):
 def tags(spec, **options):
     dataset = load_dataset(str(spec), **options)
     return {r.name: None if r.tags is None else [dataset.classes[t] for t in r.tags] for r in dataset.records}
+
+
+def images(root, *names):
+    for name in names:
+        put(root / name)
+
+
+def refusal(spec):
+    """The message with which training refuses a dataset."""
+    with pytest.raises(InputError) as error:
+        check_tags(load_dataset(str(spec)))
+    return str(error.value)
+
+
+def offered(spec):
+    """The DATASET strings that a refusal offers, as a shell would pass them on."""
+    lines = refusal(spec).partition("as the dataset:\n")[2].split("\n")
+    return [shlex.split(line.strip().partition("  ")[0])[0] for line in lines]

@@ -13,7 +13,7 @@ from detectron2_ext.data.tags import plain
 from detectron2_ext.utils.errors import InputError, join_truncated
 
 RARE = 10  # images
-# Names, as `plain` spells them, that are classes in some datasets and mean "no tag" or "not sorted" in others.
+# Names, as `plain` spells them, that are classes in some datasets and mean "no tag" in others.
 DOUBTFUL = re.compile(
     r"normal|healthy|good|ok|other|others|unknown|unidentified|unsorted|misc|negatives|backgrounds|blanks"
     r"|test|val|validation|(no|not|non|without) \w+"

@@ -63,7 +63,7 @@ class Column:
     @cached_property
     def is_detail(self) -> bool:
         """Whether its heading says that it describes the picture, and not what is in it."""
-        is_described = not self.is_binary and not known.DETAIL_WORDS.isdisjoint(self.words)
+        is_described = not self.is_binary and any(word in known.DETAIL_WORDS for word in self.words)
         is_numbered_id = self.words[-1:] == ["id"]
         return self.key in known.BOOKKEEPING or is_described or is_numbered_id
 
@@ -211,7 +211,7 @@ class Columns:
         """The column whose 0 says that the class in its row is absent."""
         if self.spec.get("present"):
             return next(iter(self.named("present")), None)
-        for column in self.all:
+        for column in self.all if len(tags) == 1 else ():
             if column in tags or column.key not in (*known.PRESENCE_HEADINGS, *known.COUNT_HEADINGS):
                 continue
             zeros = {cell for cell in column.values if is_zero(cell)}

@@ -55,7 +55,7 @@ class Export:
         return [image.record.name for image in self.images]
 
     def write_images(self, output: Output, subfolder: str, stems: Sequence[str]) -> list[str]:
-        """Put the images in `subfolder`, and return their names there. sources.json leads to the originals."""
+        """Put the images in `subfolder`, and return their names. sources.json leads to the originals."""
 
         def write(row: int) -> str:
             file = self.images[row].file

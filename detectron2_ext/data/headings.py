@@ -5,28 +5,23 @@ import unicodedata
 
 from detectron2_ext.data.layout import is_image, unread_kind
 
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
+
+
 # Of several in one table, the first here counts.
-IMAGE_HEADINGS = (
-    *("imagepath", "filepath", "sourcefile", "path", "filename", "imagefile", "imagename", "image", "images"),
-    *("file", "img", "fname", "photo", "picture", "imgpath", "imgname", "imageid", "imgid", "photoid", "id"),
-    "name",
+IMAGE_HEADINGS = _words(
+    "imagepath filepath sourcefile path filename imagefile imagename image images file img fname photo "
+    "picture imgpath imgname imageid imgid photoid id name"
 )
 LIST_HEADINGS = ("tags", "labels", "classes", "categories")
 TAG_HEADINGS = (*LIST_HEADINGS, "tag", "classname", "labelname", "categoryname", "label", "class", "category")
 # Field sheets also use these for a rank above the species: Mammalia, or animal.
 RANK_HEADINGS = ("class", "category")
 
-SPECIES_HEADINGS = (
-    "species",
-    "speciesname",
-    "commonname",
-    "scientificname",
-    "art",
-    "tierart",
-    "espece",
-    "especie",
-)
-# Keywords as ExifTool names them, each with the mark between its levels. Photo managers write several at once.
+SPECIES_HEADINGS = _words("species speciesname commonname scientificname art tierart espece especie")
+# Keywords as ExifTool names them, each with the mark between its levels. A photo has several.
 KEYWORD_HEADINGS = {
     **dict.fromkeys(("keywords", "keyword", "subject", "xpkeywords"), ""),
     **{"hierarchicalsubject": "|", "catalogsets": "|", "tagslist": "/", "lastkeywordxmp": "/"},
@@ -36,122 +31,34 @@ TAG_WORDS = re.compile(
     r"tags?|labels?|class(es)?|categor(y|ies)|classification|species|keywords?|choices?|taxon(omy)?|animals?"
     r"|objects?|annotations?|findings?|diagnos[ie]s|dx|defects?|diseases?|breed|target"
 )
-FOLDER_HEADINGS = (
-    "relativepath",
-    "folder",
-    "subfolder",
-    "directory",
-    "dir",
-    "path",
-    "folderpath",
-    "foldername",
-)
+FOLDER_HEADINGS = _words("relativepath folder subfolder directory dir path folderpath foldername")
+PLACE_HEADINGS = _words("site station camera cam location deployment deploymentid cameraid")
 PRESENCE_HEADINGS = ("confidence", "present", "presence", "ispresent", "value")
-COUNT_HEADINGS = (
-    *("count", "counts", "n", "number", "num", "quantity", "qty", "individuals", "individualcount"),
-    *("numberofanimals", "numberofindividuals", "numberofobjects", "groupsize", "anzahl", "nombre"),
+COUNT_HEADINGS = _words(
+    "count counts n number num quantity qty individuals individualcount numberofanimals "
+    "numberofindividuals numberofobjects groupsize anzahl nombre"
 )
 # Columns that are no class, even if they hold only 0 and 1.
-BOOKKEEPING = frozenset(
-    {
-        *COUNT_HEADINGS,
-        *PRESENCE_HEADINGS,
-        *(
-            "id",
-            "index",
-            "idx",
-            "row",
-            "no",
-            "nr",
-            "unnamed",
-            "total",
-            "sum",
-            "fold",
-            "kfold",
-            "split",
-            "subset",
-        ),
-        *(
-            "isvalid",
-            "isval",
-            "istrain",
-            "istest",
-            "istrainingimage",
-            "reviewed",
-            "verified",
-            "checked",
-            "done",
-        ),
-        *(
-            "deleteflag",
-            "delete",
-            "flagged",
-            "favorite",
-            "favourite",
-            "highlighted",
-            "difficult",
-            "truncated",
-        ),
-        *("occluded", "iscrowd", "notes", "note", "comment", "comments", "remarks", "annotator", "rating"),
-    }
+BOOKKEEPING = _words(
+    "id index idx row no nr unnamed total sum fold kfold split subset isvalid isval istrain istest "
+    "istrainingimage reviewed verified checked done deleteflag delete flagged favorite favourite "
+    "highlighted difficult truncated occluded iscrowd notes note comment comments remarks annotator "
+    "rating"
 )
+BOOKKEEPING += COUNT_HEADINGS + PRESENCE_HEADINGS
 # A heading with one of these words describes the picture, unless its column holds only 0 and 1.
-DETAIL_WORDS = frozenset(
-    {
-        *(
-            "id",
-            "index",
-            "idx",
-            "no",
-            "nr",
-            "name",
-            "path",
-            "folder",
-            "directory",
-            "url",
-            "source",
-            "set",
-            "split",
-        ),
-        *("site", "station", "location", "place", "plot", "camera", "cam", "deployment", "project", "survey"),
-        *("date", "time", "datetime", "timestamp", "year", "month", "day", "hour", "minute", "at", "season"),
-        *(
-            "width",
-            "height",
-            "size",
-            "area",
-            "x",
-            "y",
-            "w",
-            "h",
-            "xmin",
-            "ymin",
-            "xmax",
-            "ymax",
-            "bbox",
-            "box",
-        ),
-        *("lat", "lon", "latitude", "longitude", "altitude", "elevation", "depth", "distance", "temp"),
-        *("temperature", "weather", "age", "sex", "gender", "patient", "sequence", "seq", "frame", "batch"),
-        *(
-            "observer",
-            "author",
-            "photographer",
-            "user",
-            "by",
-            "license",
-            "licence",
-            "quality",
-            "score",
-            "iso",
-        ),
-        *("text", "caption", "description", "title", "notes", "note", "comment", "comments", "total"),
-    }
+DETAIL_WORDS = _words(
+    "id index idx no nr name path folder directory url source set split site station location place plot "
+    "camera cam deployment project survey date time datetime timestamp year month day hour minute at "
+    "season width height size area x y w h xmin ymin xmax ymax bbox box lat lon latitude longitude "
+    "altitude elevation depth distance temp temperature weather age sex gender patient sequence seq frame "
+    "batch observer author photographer user by license licence quality score iso text caption "
+    "description title notes note comment comments total"
 )
 
 
 def heading_key(heading: str) -> str:
-    """In lower case, without accents, spaces or punctuation, and without a group such as ExifTool's `XMP:`."""
+    """In lower case, without accents, spaces, punctuation or a group such as ExifTool's `XMP:`."""
     return "".join(heading_words(heading))
 
 

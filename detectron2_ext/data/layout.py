@@ -70,7 +70,8 @@ def image_ids(names: Sequence[str]) -> list[str]:
 
 
 def scan(folder: Path) -> Contents:
-    names, ours, predicted = [], set(), set()
+    names, ours = [], set()
+    predicted: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         prefix = "" if parent == str(folder) else f"{Path(parent).relative_to(folder).as_posix()}/"
         if prefix and is_run_or_export(parent, files):

@@ -89,7 +89,10 @@ def _read(path: Path, spec: Spec, boxes: bool) -> Listing:
 
 
 def _locate(spec: Spec) -> Path | None:
-    """The dataset's file or folder, or None for a name. A split file outside a VOC folder gets `spec.folder`."""
+    """The dataset's file or folder, or None for a name.
+
+    A split file that lies outside its built-in VOC folder gets that folder as `spec.folder`.
+    """
     datasets = absolute(os.environ.get("DETECTRON2_DATASETS") or "datasets")
     if spec.path in BUILT_IN:
         if not (path := datasets / BUILT_IN[spec.path]).is_file():

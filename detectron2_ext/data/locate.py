@@ -74,8 +74,9 @@ class ImageFinder:
         self._listings: dict[str, tuple[set[str], dict[str, list[str]]]] = {}
 
     def count(self, names: Sequence[str]) -> int:
-        """How many of a few cleaned names the best folder holds."""
-        return max(self._count(folder, names) for folder in (*self._usual_folders, *self._other_folders))
+        """How many of a few cleaned names the best folder holds. 0 if several could be meant."""
+        folder = self._folder_of(names)
+        return self._count(folder, names) if folder else 0
 
     def locate(self, texts: Iterable[str]) -> Located:
         given = [clean_name(text) for text in texts]
@@ -87,7 +88,7 @@ class ImageFinder:
         if moved := [
             (old, new) for old, new in on_disk.items() if stem(new) != stem(old) and not _is_here(old)
         ]:
-            notes.append("Some names differ from the disk's: {} is read as {}.".format(*moved[0]))
+            notes.append("Names are matched to the disk's, such as {} to {}.".format(*moved[0]))
         return Located(folder, given, notes)
 
     def _resolve(self, names: list[str]) -> tuple[Path, dict[str, str]]:
@@ -176,16 +177,19 @@ class ImageFinder:
             for key in _keys(posixpath.basename(file)):
                 by_key[key].append(file)
         uses = Counter(folded(posixpath.basename(name)) for name in names)
-        matches = {}
+        matches, namesakes = {}, {}
         for name in names:
             key = folded(posixpath.basename(name))
             files = by_key.get(key) or (
                 by_key.get(UPLOAD_PREFIX.sub("", key), []) if "/upload/" in name else []
             )
+            namesakes[name] = files
             shared = {file: _shared_folders(name, file) for file in files}
             # Cameras reuse file names, so a name that is listed twice must also agree in its folder.
             needed = max([int(uses[key] > 1), *shared.values()])
             matches[name] = [file for file in files if shared[file] == needed]
+        if not any(matches.values()):  # the listed folders say nothing, and `_single` refuses to choose
+            return {name: files for name, files in namesakes.items() if len(files) > 1}
         claims = Counter(file for files in matches.values() if len(files) == 1 for file in files)
         matches = {name: files for name, files in matches.items() if files and claims[files[0]] < 2}
         return matches if 2 * len(matches) >= len(names) else {}

@@ -110,9 +110,7 @@ def read_class_folders(contents: Contents, spec: Spec, depth: int = 0) -> Listin
     )
     notes = ["Each folder is a class." if depth == 0 else "Each folder's subfolders are the classes."]
     if unknown := [entry.name for entry in entries if entry.labels is None]:
-        notes.append(
-            f"{len(unknown)} images are in no class folder, and are not trained on: {join_truncated(unknown)}."
-        )
+        notes.append(f"In no class folder, and so not trained on: {join_truncated(unknown)}.")
 
     groups = _same_pictures([entry for entry in entries if entry.labels])
     for group in groups:

@@ -22,7 +22,7 @@ def is_coco(data: Any) -> bool:
 
 
 def without_mask(item: dict) -> dict:
-    """A hook for the JSON parser. Masks are most of a COCO file, and dropping each at once saves gigabytes."""
+    """A hook for the JSON parser. Masks are most of a COCO file, so dropping each saves gigabytes."""
     item.pop("segmentation", None)
     return item
 

@@ -38,7 +38,8 @@ def read_cvat(file: Path, spec: Spec, boxes: bool) -> Listing:
         labels = root.iterfind("meta/*/labels/label")  # a skeleton's points are labels with a parent
         classes = [class_name(label.findtext("name")) for label in labels if not label.findtext("parent")]
 
-    entries, objects = [], set()
+    entries = []
+    objects: set[str] = set()
     for image, key, name in zip(images, image_ids(located.names), located.names, strict=True):
         with naming(f"{file}, image {name}"):
             tags = [class_name(tag.attrib["label"]) for tag in image.findall("tag")]

@@ -1,11 +1,12 @@
-"""Keywords that photo managers such as Lightroom and digiKam store in a photo, or in an .xmp file beside it."""
+"""Keywords that Lightroom, digiKam and the like store in a photo, or in an .xmp file beside it."""
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 from xml.etree import ElementTree
 
-from PIL import ExifTags, Image, IptcImagePlugin
+from PIL import ExifTags, Image, ImageFile, IptcImagePlugin
 
 from detectron2_ext.data.entries import Label, Listing, listed_entries
 from detectron2_ext.data.images import ImageError, open_image
@@ -74,7 +75,7 @@ def _older_keywords(image: Image.Image) -> Collection[str]:
     """IPTC's keywords, or those that Windows Explorer writes."""
     if image.format not in ("JPEG", "MPO", "TIFF"):
         return ()
-    if values := (IptcImagePlugin.getiptcinfo(image) or {}).get(IPTC_KEYWORDS):
+    if values := (IptcImagePlugin.getiptcinfo(cast(ImageFile.ImageFile, image)) or {}).get(IPTC_KEYWORDS):
         values = values if isinstance(values, list) else [values]
         try:
             return [value.decode() for value in values if value]

@@ -36,7 +36,8 @@ def read_label_studio(file: Path, tasks: list[dict], spec: Spec, boxes: bool) ->
         controls = _chosen_controls(file, [result for each in results for result in each or ()], spec)
 
     labels: dict[str, list[Label] | None] = {}
-    sizes, objects = {}, set()
+    sizes: dict[str, tuple[int, int]] = {}
+    objects: set[str] = set()
     for name, task_results in zip(located.names, results, strict=True):
         tags, shapes = [], []
         with naming(f"{file}, image {name}"):
@@ -55,7 +56,7 @@ def read_label_studio(file: Path, tasks: list[dict], spec: Spec, boxes: bool) ->
     entries = listed_entries(located.folder, labels)
     for entry in entries:
         entry.size = sizes.get(entry.name, (0, 0))
-    note = f"It is read as Label Studio's JSON, by each task's latest annotation of {join_truncated(map(repr, controls))}."
+    note = f"The tags are Label Studio's {join_truncated(map(repr, controls))}, as last annotated."
     return Listing(entries, notes=[note, *located.notes], objects=objects)
 
 

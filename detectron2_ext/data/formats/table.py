@@ -5,6 +5,7 @@ This also covers Hugging Face's metadata files, and the CSV exports of ExifTool,
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import chain, permutations
 
 from detectron2_ext.data import headings as known
@@ -28,7 +29,7 @@ from detectron2_ext.data.tags import (
 )
 from detectron2_ext.utils.errors import InputError
 
-MAX_FOLDER_COLUMNS = 12  # that are tried as the images' folders
+FOLDER_CANDIDATES = 12  # columns that are tried as the images' folders
 
 
 def read_table(table: Table, spec: Spec) -> Listing:
@@ -48,7 +49,9 @@ def read_table(table: Table, spec: Spec) -> Listing:
     if listed:
         notes.append(f"The tags are under {quoted(listed)}.")
         tags = _listed_tags(table, spec, listed, len(set(names)) < len(names), notes)
-    declared = {tag for row_tags in tags for tag in row_tags}
+    unread = {name for name in names if unread_kind(name)}
+    rows = [row for row, name in enumerate(names) if name not in unread]
+    declared = {tag for row in rows for tag in tags[row]}
     if presence:
         zeros = set(filter(is_zero, presence.values))
         tags = [[] if cell in zeros else each for cell, each in zip(presence.cells, tags, strict=True)]
@@ -61,8 +64,6 @@ def read_table(table: Table, spec: Spec) -> Listing:
         notes.append(f"Ignored columns: {quoted(ignored, 30)}.")
     _refuse_mixed_case(table, declared - names_without_tag(declared, spec))
 
-    unread = {name for name in names if not is_image(name) and unread_kind(name)}
-    rows = [row for row, name in enumerate(names) if name not in unread]
     located = finder.locate(names[row] for row in rows)
     merged: dict[str, dict[str, None]] = {}
     for name, row in zip(located.names, rows, strict=True):
@@ -79,27 +80,39 @@ def _joined(folders: Sequence[Column], image: Column, rows: Sequence[int]) -> li
 
 
 def _folder_columns(columns: Columns, image: Column, finder: ImageFinder) -> Sequence[Column]:
-    """The columns that lead to most of the images when they are put before the file's name."""
+    """The columns that lead to the most images when they are put before the file's name."""
     if columns.spec.get("folder"):
         return columns.named("folder")
     candidates = [c for c in columns.all if c is not image and c.values and not is_image(c.values[0])]
-    candidates.sort(key=lambda column: (column.key not in known.FOLDER_HEADINGS, not column.is_text))
-    candidates = candidates[:MAX_FOLDER_COLUMNS]
-    headed = [(column,) for column in candidates if column.key in known.FOLDER_HEADINGS]
+    candidates.sort(key=lambda column: (column.key not in known.FOLDER_HEADINGS, column.is_binary))
+    candidates = candidates[:FOLDER_CANDIDATES]
+    headed = [column for column in candidates if column.key in known.FOLDER_HEADINGS]
+    # Cameras reuse file names, so the name alone may find an image from the wrong folder.
+    places = [
+        column
+        for column in candidates
+        if column.key in (*known.FOLDER_HEADINGS, *known.PLACE_HEADINGS)
+        and len(set(zip(column.cells, image.cells, strict=True))) > len(image.values)
+    ]
     rows = sample_of([row for row, cell in enumerate(image.cells) if not unread_kind(cell)])
 
-    def count(folders: Sequence[Column]) -> int:
+    @cache
+    def count(folders: tuple[Column, ...]) -> int:
         return finder.count([clean_name(name) for name in _joined(folders, image, rows)])
 
-    # Cameras reuse file names, so the name alone may find an image from the wrong folder.
-    best: Sequence[Column] = max([*headed, ()], key=count)
-    for size in (1, 2):
-        if (most := count(best)) < len(rows):
-            counts = {folders: count(folders) for folders in permutations(candidates, size)}
-            if counts and max(counts.values()) > most:
-                best = max(counts, key=counts.__getitem__)
-    if not count(best) and headed:  # its paths are another computer's, which ImageFinder.locate allows for
-        return () if "/" in clean_name(image.cells[0]) else headed[0]
+    best = max([*((column,) for column in (*places, *headed)), ()], key=count)
+    for choices in (permutations(candidates, 1), permutations(candidates[: FOLDER_CANDIDATES // 2], 2)):
+        if count(best) < len(rows):
+            best = max([best, *choices], key=count)
+    if not count(best) and (places or headed) and "/" not in clean_name(image.cells[0]):
+        return (places or headed)[:1]  # another computer's folders, which ImageFinder.locate allows for
+    if places and not best:
+        choices_by_spec = {
+            columns.spec.with_option("folder", places[0].heading): "they are different images",
+            columns.spec.with_option("folder", "none"): "they are one image",
+        }
+        cause = f"some file names come with different values of {places[0].heading!r}, which are no folders"
+        raise ambiguous(columns.table.file, cause, choices_by_spec)
     return best
 
 

@@ -148,7 +148,7 @@ def _annotations_in(files: Iterable[Path]) -> list[Annotation]:
 
 
 def xml_files(contents: Contents) -> dict[str, str]:
-    """The relative name of each image's XML: a.jpg.xml or a.xml beside it, or annotations/a.xml for images/a.jpg."""
+    """Each image's XML: a.jpg.xml or a.xml beside it, or annotations/a.xml for images/a.jpg."""
     xmls = {name[:-4]: name for name in contents.files if name.lower().endswith(".xml")}
     pairs = {}
     for name in contents.images if xmls else ():

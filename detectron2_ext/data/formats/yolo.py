@@ -79,7 +79,7 @@ def label_files(contents: Contents) -> dict[str, str]:
 
 
 def names_file(contents: Contents, pairs: Mapping[str, str]) -> Path | None:
-    """The file of class names that is nearest above the text files. Roboflow's lies above the split's folder."""
+    """The nearest file of class names above the text files. Roboflow's lies above the split's folder."""
     first = (contents.folder / next(iter(pairs.values()))).parent
     for folder in (first, *first.parents):
         configs = (file for file in sorted(folder.glob("*.y*ml")) if b"names" in file.read_bytes())

@@ -1,4 +1,7 @@
+import json
 import pickle
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +32,9 @@ def test_sound_tags_give_no_warning():
         ([(0,), (0, 1)] * 10, ("cat", "dog"), "Every image is tagged cat."),
         ([(0, 1), ()] * 10, ("cat", "dog"), "always together: cat + dog."),
         ([(0,), (1,), (2,)] * 10, ("cat", "cat dog", "dog"), "one class each: 'cat dog'"),
-        ([(0,), (1,)] * 10, ("cat", "none"), "a class to detect: 'none'"),
+        ([(0,), (1,)] * 10, ("cat", "no_cat"), "a class to detect: 'no_cat'"),
+        ([(0,), (1,)] * 10, ("cat", "cats"), "same name: 'cat' and 'cats'"),
+        ([(0,), (1,)] * 10, ("Red foxes", "red_fox"), "same name: 'red_fox' and 'Red foxes'"),
     ],
 )
 def test_each_warning(tags, classes, finding):
@@ -95,3 +100,27 @@ def test_the_command_fails_with_every_error(folder, capsys):
     with pytest.raises(SystemExit, match=r"(?s)dog\.xml.*cat\.jpg: truncated"):
         main(["check", str(folder)])
     assert "cat (1), dog (1)" in capsys.readouterr().out
+
+
+def test_json_is_all_that_is_printed_and_counts_a_copied_picture_once(tmp_path, capsys):
+    for name, shade in (("cat/a", 0), ("cat/b", 90), ("dog/a", 0), ("empty/c", 200)):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("L", (60, 40), shade).save(tmp_path / f"{name}.png")
+    main(["check", str(tmp_path), "--json"])
+    result = json.loads(capsys.readouterr().out)
+    assert (result["images"], result["classes"], result["true_boxes"]) == (3, {"cat": 2, "dog": 1}, 0)
+    assert "no tag: 'empty'" in result["notes"][-1] and not result["errors"]
+
+
+def test_boxes_for_only_some_objects_do_not_fail_the_check(folder, capsys):
+    (folder / "dog.xml").write_text("<annotation><object><name>dog</name></object></annotation>")
+    main(["check", str(folder), "--proposals", str(folder / "boxes.pkl")])
+    assert "warning: " + str(folder) + ": some objects have boxes" in capsys.readouterr().out
+
+
+def test_an_unknown_name_imports_neither_detectron2_nor_torch():
+    code = (
+        "import sys; sys.modules.update(detectron2=None, torch=None); from cpe_wsod.cli import main; main()"
+    )
+    result = subprocess.run([sys.executable, "-c", code, "check", "pets"], capture_output=True, text=True)
+    assert result.stderr.startswith("error: pets: no such file")

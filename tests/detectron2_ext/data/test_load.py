@@ -31,7 +31,8 @@ def test_every_format_gives_the_same_records(tmp_path):
         dataset = load_dataset(spec, boxes=False)
         assert dataset.classes == ("cat", "hot dog") and dataset.truth is None
         assert [(r.path, r.tags) for r in dataset.records] == [
-            (str(folder / name), own) for name, own in zip(expected, [(0,), (0,), (1,)], strict=True)
+            (str(folder / name), expected_tags)
+            for name, expected_tags in zip(expected, [(0,), (0,), (1,)], strict=True)
         ]
 
 

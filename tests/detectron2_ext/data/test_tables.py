@@ -42,6 +42,9 @@ def test_tables_read_back(tmp_path_factory, rows, delimiter, separator):
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerows(
-            [["image", "tags"], *([name, separator.join(own)] for name, own in expected.items())]
+            [
+                ["image", "tags"],
+                *([name, separator.join(expected_tags)] for name, expected_tags in expected.items()),
+            ]
         )
     assert tags(path) == expected
