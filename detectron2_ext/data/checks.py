@@ -114,10 +114,11 @@ def _class_warnings(dataset: Dataset) -> Iterator[str]:
 
 def _name_warnings(classes: Sequence[str]) -> Iterator[str]:
     known = set(classes)
-    if joined := [name for name in classes if " " in name and known.issuperset(name.split())]:
+    pieces = {name: re.split(r"\s*[/+&]\s*|\s+(?:and\s+)?", name) for name in classes}
+    if joined := [name for name in classes if len(pieces[name]) > 1 and known.issuperset(pieces[name])]:
         yield (
             f"Read as one class each: {join_truncated(map(repr, joined))}. "
-            "If they are lists, separate the tags by | or ; since a space is part of a name."
+            "If they are lists, separate the tags by | or ; or add ::separator=TEXT to the dataset."
         )
     if doubtful := ["0"] if known == {"0", "1"} else [n for n in classes if DOUBTFUL.fullmatch(plain(n))]:
         yield (

@@ -63,7 +63,8 @@ class Column:
     @cached_property
     def is_detail(self) -> bool:
         """Whether its heading says that it describes the picture, and not what is in it."""
-        is_described = not self.is_binary and any(word in known.DETAIL_WORDS for word in self.words)
+        words = self.words[2:] if self.words[:2] == ["no", "of"] else self.words  # No. of deer
+        is_described = not self.is_binary and any(word in known.DETAIL_WORDS for word in words)
         is_numbered_id = self.words[-1:] == ["id"]
         return self.key in known.BOOKKEEPING or is_described or is_numbered_id
 
@@ -122,43 +123,53 @@ class Columns:
         """The columns whose cells name tags, and the columns that are each a class."""
         if columns := self.named("tags"):
             classes = [c for c in columns if not c.is_text and not _holds_class_numbers(c, len(columns) == 1)]
+            if len(classes) < len(columns):  # beside a column of names, an empty one is for more names
+                classes = [column for column in classes if column.values]
             return [column for column in columns if column not in classes], classes
         others = [
             column
             for column in self.all
             if column is not image and column.heading and not any(map(names_file, sample_of(column.cells)))
         ]
-        if columns := self._headed_as_tags(others):
+        if columns := self._headed_as_tags(others, repeats=len(image.values) < len(image.cells)):
             return columns, []
         others = [column for column in others if column not in folders] or others
-        return self._by_content(others)
+        return self._by_content([column for column in others if column.values or not _is_for_tags(column)])
 
-    def _headed_as_tags(self, columns: list[Column]) -> list[Column]:
+    def _headed_as_tags(self, columns: list[Column], repeats: bool) -> list[Column]:
+        """The columns whose headings say that they name tags. `repeats`: some images have several rows."""
         binary = [column for column in columns if column.is_binary]
-        # A class may be called "label" or "tag", among other columns of 0 and 1.
-        is_wide = len(binary) > 1 and (binary == columns or sum(not c.is_detail for c in binary) > 2)
-        filled = [column for column in columns if column.values and not (is_wide and column.is_binary)]
+        flags = [column for column in binary if not column.is_detail and any(column.counts.values())]
+        # 0 and 1 under "label" are no names among class columns, or in the rows of image,class,label.
+        is_wide = len(binary) > 1 and (binary == columns or len(flags) > 2)
+        is_long = repeats and any(column.is_text and column.key in known.TAG_HEADINGS for column in columns)
+        filled = [c for c in columns if c.values and not ((is_wide or is_long) and c.is_binary)]
         texts = [column for column in filled if column.is_text]
         species = [column for column in texts if column.key in known.SPECIES_HEADINGS]
+        keywords = [column for column in texts if column.key in known.KEYWORD_HEADINGS]
 
         for key in known.TAG_HEADINGS:
             family = [column for column in filled if column.key == key]
             # Columns class0, class1 and so on that hold 0 and 1 are classes.
             if any(heading_key(column.heading) == key or not column.is_binary for column in family):
-                if species and (key in known.RANK_HEADINGS or not family[0].is_text):
-                    return self._one_family(family + species)
-                return family
+                # A field sheet's class may be Mammalia, and Lightroom's label is a colour.
+                rivals = [] if key in ("tags", "labels") else species + keywords
+                rivals = [column for column in rivals if not _is_renaming(column, family[0])]
+                rivals += [column for column in texts if known.MORE_TAGS.fullmatch(column.key)]
+                return self._one_family(family + rivals)
 
-        keywords = [column for column in texts if column.key in known.KEYWORD_HEADINGS]
-        if keywords and not species:
-            return keywords
-        worded = [column for column in texts if _is_headed_like_tags(column)]
-        if candidates := species + keywords or worded:
-            return self._one_family(candidates)
+        if candidates := species + keywords or [column for column in texts if _is_headed_like_tags(column)]:
+            if flags and not any(column.key.endswith(known.SURE_ENDINGS) for column in candidates):
+                raise self._names_or_classes(candidates, flags)
+            return keywords if candidates == keywords else self._one_family(candidates)
         numbers = [column for column in filled if not column.is_binary and _holds_class_numbers(column, True)]
-        return (
-            self._one_family(numbers) if numbers and all(c in numbers or c.is_detail for c in filled) else []
-        )
+        if numbers and not flags:
+            return self._one_family(numbers + [column for column in texts if not column.is_detail])
+        return []
+
+    def _names_or_classes(self, texts: list[Column], classes: list[Column]) -> Ambiguous:
+        cause = f"the tags could be in {quoted(texts)}, or each of {quoted(classes)} could be a class"
+        return self._refuse(cause, "tags", texts, classes)
 
     def _one_family(self, candidates: list[Column]) -> list[Column]:
         """The candidates, if they are numbered copies of one heading or all say the same."""
@@ -181,61 +192,56 @@ class Columns:
         unclear = [c for c in unknown if c.is_counts and c not in classes and _could_be_counts(c)]
         ticked = [column for column in classes if any(column.counts.values())]
         if ticked:
-            rivals = [column for column in texts if len(ticked) == 1 or _looks_like_tags(column)]
-            if rivals:
-                cause = (
-                    f"the tags could be in {quoted(rivals)}, or each of {quoted(classes)} could be a class"
-                )
-                raise self._refuse(cause, "tags", rivals, classes)
+            if rivals := [column for column in texts if len(ticked) == 1 or _looks_like_tags(column)]:
+                raise self._names_or_classes(rivals, classes)
             if unclear:
                 choices = {self._option("tags", group): "" for group in (classes + unclear, classes)}
                 raise ambiguous(self.table.file, f"{quoted(unclear)} could count a class, or not", choices)
             return [], classes
         if len(texts) == 1 and len({*unknown} - {*classes}) == 1:
             return texts, []
-        if (
-            len(columns) == 1
-            and columns[0].is_text
-            and columns[0].key in ("name", "objectname", "animalname")
-        ):
+        if len(columns) == 1 and columns[0].is_text and _holds_names(columns[0]):
             return columns, []
         if texts and len({column.key for column in texts}) == 1 < len(texts):
             return texts, []
         if not (candidates := [column for column in texts or columns if column.values]):
             return [], classes
         cause = f"none of the columns {quoted(self.all)} is called 'tags' or clearly holds them"
-        error = self._refuse(cause, "tags", candidates)
+        error = self._refuse(cause, "tags", candidates, texts or unknown)
         raise error if texts else NoLabels(str(error))
 
     def presence(self, image: Column, tags: list[Column]) -> Column | None:
         """The column whose 0 says that the class in its row is absent."""
         if self.spec.get("present"):
             return next(iter(self.named("present")), None)
-        for column in self.all if len(tags) == 1 else ():
-            if column in tags or column.key not in (*known.PRESENCE_HEADINGS, *known.COUNT_HEADINGS):
+        if len(tags) > 1:
+            return None
+        names = {cell for cell in tags[0].values if plain(cell) not in NO_TAG}
+        # A grid has a row for each image and class.
+        is_grid = len(names) > 1 and len(image.cells) >= len(image.values) * len(names)
+        for column in self.all:
+            says_so = column.key in known.PRESENCE_HEADINGS or "absent" in map(str.lower, column.values)
+            is_count = column.key in known.COUNT_HEADINGS
+            is_flag = column.is_binary and (is_grid or column.key == "label") and not column.is_detail
+            if column in tags or not (says_so or is_count or is_flag):
                 continue
-            zeros = {cell for cell in column.values if is_zero(cell)}
-            tagged = {cell for cell in tags[0].values if plain(cell) not in NO_TAG}
-            denied = [
-                cell in zeros for cell, tag in zip(column.cells, tags[0].cells, strict=True) if tag in tagged
-            ]
-            if not any(denied):
+            zeros, pairs = set(filter(is_zero, column.values)), zip(tags[0].cells, column.cells, strict=True)
+            rows = [(tag, cell in zeros) for tag, cell in pairs if tag in names]
+            if not (denied := sum(is_denied for _, is_denied in rows)):
                 continue
-            if column.key in known.PRESENCE_HEADINGS:
+            if column.key in known.PRESENCE_HEADINGS or (says_so and column.is_binary):
                 return column
-            if all(denied):  # a count that nobody filled in
+            # It is a count that nobody filled in, or the number of the class.
+            if denied == len(rows) or (not is_count and len(set(rows)) == len(names)):
                 continue
-            if (
-                len(denied) >= len(image.values) * len(tagged) > len(image.values)
-            ):  # a row for each image and class
+            if is_grid:
                 return column
             choices = {
                 self._option("present", [column]): "those rows give no tag",
                 self.spec.with_option("present", "none"): "they do",
             }
-            raise ambiguous(
-                self.table.file, f"{sum(denied)} rows have a tag, and 0 under {column.heading!r}", choices
-            )
+            cause = f"0 stands under {column.heading!r} in {denied} of the rows that have a tag"
+            raise ambiguous(self.table.file, cause, choices)
         return None
 
     def _option(self, option: str, columns: Sequence[Column]) -> str:
@@ -257,12 +263,15 @@ def is_zero(cell: str) -> bool:
     return as_count(cell) == 0 and plain(cell) not in MISSING_VALUES
 
 
+def _is_for_tags(column: Column) -> bool:
+    return column.key in (*known.LIST_HEADINGS, *known.SPECIES_HEADINGS, *known.KEYWORD_HEADINGS)
+
+
 def _is_headed_like_tags(column: Column) -> bool:
-    words = (
-        column.words[:-1] if column.words[-1:] in (["name"], ["names"], ["type"], ["code"]) else column.words
-    )
-    return column.key.endswith(known.SPECIES_HEADINGS[:4]) or bool(
-        words and known.TAG_WORDS.fullmatch(words[-1])
+    """As "Finding Labels", "defect_type" and "species_common_name" are."""
+    words = [word for word in column.words if word not in ("name", "names", "type", "code")]
+    return column.key.endswith(("commonname", "scientificname")) or any(
+        map(known.TAG_WORDS.fullmatch, words[-1:])
     )
 
 
@@ -288,4 +297,19 @@ def _could_be_counts(column: Column) -> bool:
 
 
 def _looks_like_tags(column: Column) -> bool:
-    return any("|" in cell or plain(cell) in NO_TAG - MISSING_VALUES - {"none"} for cell in column.values)
+    """Whether it holds lists or a word for "no tag", or is empty in a minority of the rows."""
+    words = NO_TAG - MISSING_VALUES - {"none"}
+    has_signs = any("|" in cell or plain(cell) in words for cell in column.values)
+    return has_signs or 0 < 2 * column.cells.count("") < len(column.cells)
+
+
+def _is_renaming(first: Column, second: Column) -> bool:
+    """Whether each of several values in one column goes with one value of the other."""
+    pairs = set(zip(first.cells, second.cells, strict=True))
+    return len(first.values) > 1 and len(pairs) == len(first.counts) == len(second.counts)
+
+
+def _holds_names(column: Column) -> bool:
+    """Whether a table's only other column holds names, and not captions, dates or the like."""
+    repeats = 2 * len(column.values) <= len(column.cells)
+    return column.key == "name" or (repeats and column.key in ("description", "text", "title", "objectname"))

@@ -119,4 +119,6 @@ def space_separated(names: Collection[str]) -> list[str]:
         and (each in shorter or any(each - {word} in sets for word in each))
         and (len(phrases) > 2 or all({word} in sets for word in each))  # not just "red fox" and "red fox cub"
     ]
-    return sorted(lists) if 2 * len(lists) > len(phrases) else []
+    numbers = [name for name in phrases if name.replace(" ", "").isdecimal()]  # "16 0"
+    lists = sorted({*lists, *numbers})
+    return lists if 2 * len(lists) > len(phrases) else []

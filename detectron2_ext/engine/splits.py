@@ -74,6 +74,8 @@ def training_warnings(dataset: Dataset) -> list[str]:
 
 
 def check_for_training(dataset: Dataset) -> None:
+    for note in dataset.notes:
+        logger.info(f"{dataset.name}: {note}")
     for warning in training_warnings(dataset):
         logger.warning(f"{dataset.name}: {warning}")
 

@@ -29,6 +29,7 @@ from detectron2_ext.data.tags import (
 )
 from detectron2_ext.utils.errors import InputError
 
+HIERARCHY_ROWS = 10  # with fewer rows, it may be chance that every list starts with the same tag
 FOLDER_CANDIDATES = 12  # columns that are tried as the images' folders
 
 
@@ -91,8 +92,7 @@ def _folder_columns(columns: Columns, image: Column, finder: ImageFinder) -> Seq
     places = [
         column
         for column in candidates
-        if column.key in (*known.FOLDER_HEADINGS, *known.PLACE_HEADINGS)
-        and len(set(zip(column.cells, image.cells, strict=True))) > len(image.values)
+        if column.key in (*known.FOLDER_HEADINGS, *known.PLACE_HEADINGS) and _tells_apart(column, image)
     ]
     rows = sample_of([row for row, cell in enumerate(image.cells) if not unread_kind(cell)])
 
@@ -114,6 +114,12 @@ def _folder_columns(columns: Columns, image: Column, finder: ImageFinder) -> Seq
         cause = f"some file names come with different values of {places[0].heading!r}, which are no folders"
         raise ambiguous(columns.table.file, cause, choices_by_spec)
     return best
+
+
+def _tells_apart(column: Column, image: Column) -> bool:
+    """Whether a file name comes with several values of the column, slips of typing aside."""
+    keys = {cell: known.heading_key(cell) for cell in column.counts}
+    return len(set(zip(map(keys.get, column.cells), image.cells, strict=True))) > len(image.values)
 
 
 def _listed_tags(
@@ -146,7 +152,13 @@ def _split_cells(
     }
     if unread := next((cell for cell in texts if re.match(r"""\[?\s*\{\s*["']""", cell)), None):
         raise InputError(f"{table.place(column.position, unread)}: no tag can be read from {unread[:80]!r}")
-    if levels := _level_mark(spec, column, list(texts.values())):
+    vectors = [paths for paths in literals.values() if paths and {*paths} <= {("0",), ("1",)}]
+    if len(vectors) == len(literals) and any(len(paths) > len({*paths}) for paths in vectors):
+        raise InputError(
+            f"{table.file}: {column.heading!r} holds lists of 0 and 1, such as {column.values[0]}. "
+            "Write the names of the classes, or give each class a column"
+        )
+    if levels := _level_mark(table, spec, column, list(texts.values())):
         notes.append(
             f"{levels!r} separates the levels of a tag under {column.heading!r}. The last is the class."
         )
@@ -181,7 +193,7 @@ def _clean_path(path: TagPath, mark: str) -> TagPath:
     return tuple(class_name(level) for level in levels if level.strip())
 
 
-def _level_mark(spec: Spec, column: Column, cells: list[str]) -> str:
+def _level_mark(table: Table, spec: Spec, column: Column, cells: list[str]) -> str:
     """What separates the levels of the column's tags, or "" if they have none."""
     if given := spec.get("levels"):
         return "" if given == "none" else given
@@ -193,8 +205,19 @@ def _level_mark(spec: Spec, column: Column, cells: list[str]) -> str:
     items = {item for each in lists for item in each if plain(item) not in NO_TAG}
     if column.key in known.KEYWORD_HEADINGS:
         return next((mark for mark in "|/>" if is_hierarchy(items, mark)), "")
-    # cat|dog is a list, but "Animals|cat, Animals|dog" has another separator besides.
-    return "|" if is_hierarchy(items, "|") and any(len(each) > 1 for each in lists) else ""
+    if not is_hierarchy(items, "|"):
+        return ""
+    if any(len(each) > 1 for each in lists):  # "Animals|cat, Animals|dog" has another separator besides
+        return "|"
+    has_one_root = len(items) > 1 and len({item.partition("|")[0] for item in items}) == 1
+    if has_one_root and sum(cell in items for cell in column.cells) >= HIERARCHY_ROWS:
+        choices = {
+            spec.with_option("levels", "|"): "a hierarchy, whose last level is the class",
+            spec.with_option("levels", "none"): "a list",
+        }
+        cause = f"{min(items)!r} under {column.heading!r} could be one tag or several"
+        raise ambiguous(table.file, cause, choices)
+    return ""
 
 
 def _refuse_spaces(table: Table, spec: Spec, column: Column, names: list[str]) -> None:

@@ -30,6 +30,7 @@ from tests.dataset_files import coco, put, voc, xml
         ("a.json", coco(categories=[{"id": 3, "name": "x"}, {"id": 90, "name": "x"}]), "same name"),
         ("a.txt", "no such id\n", "JPEGImages"),
         ("a.xlsx", "", "not a workbook"),
+        ("a.csv", 'image,tags\na.jpg,"[1, 0, 1]"\n', "lists of 0 and 1"),
         ("a.parquet", "", "not a kind of dataset"),
         ("a.jsonl", '{"image": "a.jpg"}\n{"image": \n', "line 2: not valid JSON"),
         ("a.json", '[{"image_id": 1, "bbox": [], "score": 1}]', "holds detections"),

@@ -24,7 +24,7 @@ def table(tmp_path):
 @pytest.mark.parametrize(
     "text",
     [
-        "File,Site,Species,Count / a.jpg,n,cat,1 / a.jpg,n,dog,2 / b.jpg,s,cat,1 / c.jpg,s,Empty,0",
+        "File,Site,Species,Count / a.jpg,n,cat,1 / a.jpg,N.,dog,2 / b.jpg,s,cat,1 / c.jpg,s,Empty,0",
         "File,animal,empty,Species / a.jpg,true,false,cat;dog / b.jpg,true,false,cat / c.jpg,false,true,",
         "File,Species,Count / a.jpg,cat;dog,0 / b.jpg,cat,0 / c.jpg,,0",
         "File,Species 1,Count 1,Species 2,Count 2 / a.jpg,cat,1,dog,1 / b.jpg,cat,2,NA,0 / c.jpg,none,0,NA,0",
@@ -32,9 +32,13 @@ def table(tmp_path):
         "image,label,label_2 / a.jpg,cat,dog / b.jpg,cat, / c.jpg,-,-",
         "image,cat,dog,total,temp,notes / a.jpg,2,3,5,0,x / b.jpg,1,,1,12, / c.jpg,0,0,0,1,dark",
         "image,cat,dog,Unlabeled,reviewed / a.jpg,✓,X,,1 / b.jpg,✔️,,,1 / c.jpg,,,1,0",
+        "image,cat,dog,tags / a.jpg,1,1, / b.jpg,1,0, / c.jpg,0,0,",
         "Bild;cat;dog / a.jpg;WAHR;WAHR / b.jpg;WAHR;FALSCH / c.jpg;FALSCH;FALSCH",
         "image,Kamera,cat,dog,weight / a.jpg,K1,1,1,30 / b.jpg,K2,1,0,41 / c.jpg,K1,0,0,7",
         "ImageID,LabelName,Confidence / a,cat,1 / a,dog,1 / b,cat,1 / b,dog,0 / c,cat,0",
+        "image,class,label / a,cat,1 / a,dog,1 / b,cat,1 / b,dog,0 / c,cat,0 / c,dog,0",
+        "image,class,status / a,cat,present / a,dog,present / b,cat,present / c,dog,absent",
+        "image,class_name,label / a,cat,0 / a,dog,1 / b,cat,0 / c,,",
         "file,species,n / a,cat,1 / a,dog,4 / b,cat,2 / b,dog,0 / c,cat,0 / c,dog,0",
         'SourceFile,XMP:Subject,Keywords / a.jpg,"cat, dog",dog / b.jpg,,cat / c.jpg,,',
         'SourceFile,Subject,HierarchicalSubject / a.jpg,"Pets, cat, dog","Pets|cat, Pets|dog" / '
@@ -61,6 +65,10 @@ def test_what_people_write(table, text):
         ("file,Common name,Species / a,cat|dog,F|C / b,cat,F / c,,", "tags=Common name"),
         ("file,class,species / a,Mammalia,cat|dog / b,Mammalia,cat / c,,", "tags=species"),
         ("file,primary_label,other_labels / a,cat,dog / b,cat, / c,,", "tags=primary_label,other_labels"),
+        ("file,Label,Keywords / a,Red,cat;dog / b,Red,cat / c,,", "tags=Keywords"),
+        ("file,label,second_label / a,cat,dog / b,cat, / c,,", "tags=label,second_label"),
+        ("file,cat,dog,breed / a,1,1,pug / b,1,0,manx / c,0,0,", "tags=cat,dog"),
+        ("file,Seen,Night,Flash / a,cat;dog,1,1 / b,cat,0,0 / c,,1,0", "tags=Seen"),
         ("file,Tier,Nacht / a,cat|dog,1 / b,cat,0 / c,,1", "tags=Tier"),
         ("file,Tier,Ort / a,cat|dog,Wald / b,cat,Feld / c,,Wald", "tags=Tier"),
         ("file,cat,dog,zoom / a,1,1,1 / b,1,0,2 / c,0,0,1", "tags=cat,dog"),
@@ -99,6 +107,12 @@ def test_separators_and_levels_can_be_given(table):
     assert tags(f"{spec}::separator=+::levels=.") == PETS
     assert tags(table("image,tags / a.jpg,cat:dog / b.jpg,cat / c.jpg,") + "::separator=:::keep=x") == PETS
     assert tags(table('image,tags / a.jpg,"crane, bird"') + "::separator=none") == {"a.jpg": ["crane, bird"]}
+
+
+def test_lists_that_all_start_alike_may_be_a_hierarchy(table):
+    rows = " / ".join(f"{i}.jpg,Pets|{('cat', 'dog')[i % 2]}" for i in range(10))
+    classes = [load_dataset(choice).classes for choice in offered(table(f"image,tags / {rows}"))]
+    assert classes == [("cat", "dog"), ("Pets", "cat", "dog")]
 
 
 def test_numbers_are_classes_under_a_heading_that_says_so_and_a_count_is_no_class(table):
