@@ -9,6 +9,8 @@ from typing import Literal
 
 import numpy as np
 
+from detectron2_ext.data.decoding import read_image
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
@@ -22,7 +24,7 @@ class Record:
         width, height: Of the upright image. `images.inspect_images` fills in these and the rest.
         digest: Of the file's bytes.
         deep: Whether it has more than 8 bits a sample.
-        stretch: How a deep image is read: see `images.as_rgb`.
+        stretch: How a deep image is read: see `decoding.as_rgb`.
     """
 
     id: int | str
@@ -37,8 +39,6 @@ class Record:
 
     def read(self) -> np.ndarray:
         """The upright image as uint8 [H, W, 3] RGB."""
-        from detectron2_ext.data.images import read_image  # that module imports this one
-
         return read_image(self.path, self.stretch)
 
     @property

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from PIL import ExifTags, Image
 
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.data.images import PLUGIN_FORMATS, open_image, read_image
+from detectron2_ext.data.decoding import PLUGIN_FORMATS, open_image, read_image
 
 JPEG_END = b"\xff\xd9"
 # Generous figures for photos, from which the size of an image that is encoded again is estimated.

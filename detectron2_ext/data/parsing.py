@@ -53,7 +53,7 @@ def decode(path: Path, encoding: str = "") -> tuple[str, str]:
         encodings = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
     except LookupError:
         raise InputError(f"{path}: {encoding} is not the name of an encoding, such as cp1252") from None
-    # The library's own ranking is made for prose: it takes some valid UTF-8 tables for cp1250.
+    # The library's ranking is made for prose: it takes some valid UTF-8 tables for cp1250.
     matches = from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=encodings)
     ranks = {name: rank for rank, name in enumerate(ENCODINGS)}
     ranked = [(ranks.get(name, 0), name, match) for match in matches for name in match.could_be_from_charset]

@@ -23,7 +23,7 @@ SLACK_PIXELS, SLACK_OF_SIDE, STRAY_FRACTION = 2, 0.02, 0.1
 
 
 def import_rows(records: Sequence[Record], path: Path, order: str = "") -> Iterator[Row]:
-    """One row per inspected record. `order` overrides the layout's own order of coordinates."""
+    """One row per inspected record. `order` overrides the layout's usual order of coordinates."""
     layout = read_layout(path)
     if layout.ids is not None:
         rows: Sequence[int] = match_rows(records, layout.ids, path)

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from PIL import ExifTags, Image, ImageFile, IptcImagePlugin
 
+from detectron2_ext.data.decoding import ImageError, open_image
 from detectron2_ext.data.entries import Label, Listing, listed_entries
-from detectron2_ext.data.images import ImageError, open_image
 from detectron2_ext.data.layout import Contents, stem
 from detectron2_ext.data.parsing import class_name, naming
 from detectron2_ext.data.tags import TagPath, leaves, species_branch

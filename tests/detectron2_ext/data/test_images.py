@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detectron2_ext.data import images
+from detectron2_ext.data import decoding, images
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
 from detectron2_ext.utils.errors import InputError
@@ -95,7 +95,7 @@ def test_a_large_photo_keeps_its_size(tmp_path):
 
 
 def test_one_error_names_every_bad_image(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 10_000)
     noise(tmp_path / "good.jpg")
     noise(tmp_path / "huge.png", (101, 100))
     (tmp_path / "text.jpg").write_text("<html>")

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from cpe_wsod.predict_folder import PredictFolder
-from detectron2_ext.data import images
+from detectron2_ext.data import decoding
 from detectron2_ext.engine import inference
 from detectron2_ext.proposals import source
 
@@ -41,7 +41,7 @@ def out(tmp_path):
 
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_bad_files_are_listed_and_the_rest_is_done(cpe, trained, card, out, monkeypatch, one_by_one):
-    monkeypatch.setattr(images, "MAX_PIXELS", 30_000)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 30_000)
     Image.new("RGB", (200, 200)).save(card / "huge.png")
     (card / '=1+1,"é".jpg').write_bytes((card / "a.jpg").read_bytes()[:-500])
     (card / "gone.jpg").symlink_to("nowhere")
