@@ -95,3 +95,9 @@ def apply_deltas(boxes: Tensor, deltas: Tensor) -> Tensor:
     centre = centre + size * deltas[:, :2] / 10
     half = size * (deltas[:, 2:] / 5).clamp(max=math.log(64)).exp() / 2
     return torch.cat([centre - half, centre + half], 1)
+
+
+def patch_centres(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """[height * width, 2] the x and y of each cell's centre in a grid, row by row."""
+    rows, columns = (torch.arange(size, device=device) + 0.5 for size in (height, width))
+    return torch.cartesian_prod(rows, columns).flip(1)

@@ -28,7 +28,8 @@ class Sizes(NamedTuple):
 class Bag:
     """One view of one image: in multiple instance learning, the bag whose instances are the proposals.
 
-    It has at least one proposal, or none if the head sets `needs_proposals = False`.
+    It has at least one proposal, but for a head that sets `needs_proposals = False`. That gets only
+    those that a user gives at test time.
     """
 
     boxes: Tensor  # [N, 4]

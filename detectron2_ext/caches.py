@@ -32,6 +32,9 @@ CACHES = {
         r"[0-9a-f]{20}/[0-9a-f]{2}",
         r"[0-9a-f]{32}[\w-]*_\d+x\d+\w*\.safetensors",
     ),
+    "masks": Cache(
+        "SAM's masks", r"[0-9a-f]{20}/[0-9a-f]{2}", r"[0-9a-f]{32}[\w-]*_[0-9a-f]{20}\.safetensors"
+    ),
     "weights": Cache("shrunk fc layers", r"\.", r"[0-9a-f]{20}\.safetensors", rb'(?s).{8}\{.*"basis":'),
     "plugins": Cache("digests of your own plug-in files", r"\.", r"[0-9a-f]{64}\.trusted"),
 }

@@ -1,12 +1,14 @@
-"""Options that shrink `cpe fit` to two iterations on a tiny random backbone. Nothing is imported here."""
+"""Options that shrink `cpe fit` to two iterations on random weights. Nothing is imported here."""
 
 TINY_FIT_OPTIONS = {
     "MODEL.BACKBONE.TIMM_NAME": "test_vit",
     "MODEL.BACKBONE.WEIGHTS": "",
     "INPUT.SIDES_TRAIN": 160,
     "INPUT.SIDES_TEST": 160,
-    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN": 50,
-    "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST": 50,
+    "MODEL.MASKS.WEIGHTS": "",
+    "MODEL.MASKS.SIDE": 256,
+    "MODEL.MASKS.POINTS": 4,
+    "WSOD.DENSEDETECTOR.CANDIDATES": 20,
     "DATALOADER.NUM_WORKERS": 0,
     "SOLVER.EPOCHS": 0.5,
     "SOLVER.MIN_ITER": 2,

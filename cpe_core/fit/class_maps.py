@@ -139,6 +139,18 @@ class ClassMaps(nn.Module):
 
         _fit(self.classifier.weight.zero_(), self.classifier.bias.zero_(), loss, len(means), PATCH_DECAY)
 
+    def fit_patches(self, features: Tensor, classes: Tensor) -> None:
+        """Learn again, from labelled patches: scaled `features` [I, P, K] and `classes` [I, P].
+
+        Class C is the background.
+        """
+
+        def loss(batch: Tensor) -> Tensor:
+            batch = batch[: BATCH // 4]
+            return F.cross_entropy(self.classifier(features[batch].float()).mT, classes[batch])
+
+        _fit(self.classifier.weight.zero_(), self.classifier.bias.zero_(), loss, len(features), PATCH_DECAY)
+
     def _label_regions(
         self, means: Tensor, sizes: Tensor, saliency: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:

@@ -16,34 +16,44 @@ from cpe_core.models.shrink import shrink
 from ..utils.errors import InputError, join_truncated
 from ..utils.files import atomic_write, cache_dir, digest_of
 
+SAM = "facebook/sam2.1-hiera-tiny"
 SHRINK_VERSION = 1  # raise it whenever `shrink` would give another result for the same weights and sizes
 
 
 def fetch_weights(cfg: CfgNode) -> str:
     """The local file that MODEL.BACKBONE.WEIGHTS means, downloaded if need be; "" for random weights."""
     source, name = cfg.MODEL.BACKBONE.WEIGHTS, cfg.MODEL.BACKBONE.TIMM_NAME
-    if source != "hub":
-        if source and not Path(source).is_file():
-            raise InputError(f"{source}: no such file (MODEL.BACKBONE.WEIGHTS)")
-        return source and str(Path(source).absolute())
-    if cfg.MODEL.BACKBONE.NAME == "build_resnet_backbone" and "res" not in name:
+    if source == "hub" and cfg.MODEL.BACKBONE.NAME == "build_resnet_backbone" and "res" not in name:
         raise InputError(
             f"{name} has no weights for a ResNet. Set MODEL.BACKBONE.TIMM_NAME to one such as "
             'resnet50.tv_in1k, or MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights'
         )
+    advice = "MODEL.BACKBONE.TIMM_NAME needs its tag, as in resnet50.a1_in1k"
+    return _fetch("MODEL.BACKBONE.WEIGHTS", source, f"timm/{name}", advice)
+
+
+def fetch_mask_weights(cfg: CfgNode) -> str:
+    """The same for MODEL.MASKS.WEIGHTS."""
+    return _fetch("MODEL.MASKS.WEIGHTS", cfg.MODEL.MASKS.WEIGHTS, SAM, "fit_no_masks.yaml needs no SAM")
+
+
+def _fetch(key: str, source: str, repository: str, advice: str) -> str:
+    if source != "hub":
+        if source and not Path(source).is_file():
+            raise InputError(f"{source}: no such file ({key})")
+        return source and str(Path(source).absolute())
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    where = (f"timm/{name}", "model.safetensors")
+    where = (repository, "model.safetensors")
     if isinstance(cached := try_to_load_from_cache(*where), str):  # no request, for offline nodes
         return cached
     try:
         return hf_hub_download(*where)
     except Exception as error:
         raise InputError(
-            f"could not download timm/{name} from huggingface.co ({type(error).__name__}). Give "
-            "MODEL.BACKBONE.TIMM_NAME with its tag, as in resnet50.a1_in1k, or, on a machine without a "
-            "network, set MODEL.BACKBONE.WEIGHTS to a local copy of its model.safetensors."
+            f"could not download {repository} from huggingface.co ({type(error).__name__}). On a machine "
+            f"without a network, set {key} to a local copy of its model.safetensors. Note that {advice}."
         ) from error
 
 

@@ -111,6 +111,11 @@ KEYS: dict[str, Key] = {
         resumable=True,
         replaces=("INPUT.MIN_SIZE_TEST", "INPUT.MAX_SIZE_TEST", "TEST.AUG.ENABLED", "TEST.AUG.MIN_SIZES"),
     ),
+    "INPUT.ZOOM": Key(
+        1,
+        "Multiplies all these sides, and MODEL.MASKS.SIDE. MODEL.MASKS.AUTO_ZOOM may raise it from 1",
+        minimum=1,
+    ),
     "INPUT.RANDOM_FLIP": Key("horizontal", "Flip half the training images", ("horizontal", "none")),
     "INPUT.STRETCH_16_BIT": Key(
         True, "Stretch the range of 16-bit images to 8 bits. False, as in run format 1, takes their high byte"
@@ -154,6 +159,26 @@ KEYS: dict[str, Key] = {
     ),
     "MODEL.BACKBONE.FREEZE_AT": Key(
         2, "The backbone's blocks, from the first, that do not train", idle=_TIMM
+    ),
+    "MODEL.MASKS.WEIGHTS": Key(
+        "hub",
+        'SAM 2.1-tiny: hub, a local copy of its model.safetensors, or "" for random weights',
+        resumable=True,
+        is_path=True,
+    ),
+    "MODEL.MASKS.SIDE": Key(
+        512, "SAM sees each image as a square of this side, a multiple of 256", minimum=256
+    ),
+    "MODEL.MASKS.POINTS": Key(40, "Points in each image at which SAM is asked for masks", minimum=1),
+    "MODEL.MASKS.IMAGES": Key(
+        1500, "The most images that get masks. The detector trains on these alone", minimum=1
+    ),
+    "MODEL.MASKS.AUTO_ZOOM": Key(
+        True, "Start again with INPUT.ZOOM 2 if the pseudo boxes are tiny and the photos have the pixels"
+    ),
+    "MODEL.MASKS.RECURRENCE": Key(True, "Favour masks whose looks recur only in the images of their class"),
+    "MODEL.MASKS.ROUNDS": Key(
+        2, "Rounds of favouring masks that resemble their class's best ones", minimum=0
     ),
     "MODEL.VGG.DEPTHS": Key((2, 2, 3, 3, 3), "The layers of each VGG block", in_plugin=True),
     "MODEL.VGG.WIDTHS": Key((64, 128, 256, 512, 512), "The channels of each VGG block", in_plugin=True),

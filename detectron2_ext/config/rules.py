@@ -17,6 +17,8 @@ def check_values(cfg: CfgNode) -> None:
     values = dict(dotted(cfg))
     for name, key in KEYS.items():
         _check_key(name, key, values[name])
+    if cfg.MODEL.MASKS.SIDE % 256:
+        raise InputError(f"MODEL.MASKS.SIDE is {cfg.MODEL.MASKS.SIDE}, and must be a multiple of 256")
     if why_detectron2(values):
         from ..modeling.registries import registered_names
 

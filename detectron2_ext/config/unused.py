@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from yacs.config import CfgNode
 
+from cpe_core.fit.dense_detector import DenseDetector
 from cpe_core.parts import PARTS
 
 from ..utils.dotted import dotted
@@ -28,6 +29,11 @@ class Unused(NamedTuple):
 
     def covers(self, key: str) -> bool:
         return any(key.startswith(name[:-1]) if name[-1] == "*" else key == name for name in self.keys)
+
+
+def uses_masks(wsod: CfgNode) -> bool:
+    """Whether a config with this WSOD node gets its pseudo boxes from SAM's masks."""
+    return issubclass(PARTS.get(wsod.HEAD, object), DenseDetector) and not wsod.TEACHER
 
 
 def unused_settings(cfg: CfgNode) -> Iterator[Unused]:
@@ -58,6 +64,9 @@ def _method(wsod: CfgNode) -> Iterator[Unused]:
         yield Unused(miner, f"the {wsod.HEAD} head has no miner", ("WSOD.HEAD",))
     if not getattr(PARTS.get(wsod.HEAD), "needs_proposals", True):
         yield Unused(("DATASETS.PROPOSALS_DRAWN",), f"the {wsod.HEAD} head uses no proposals", ("WSOD.HEAD",))
+    if not uses_masks(wsod):
+        reason = "only the DenseDetector head learns from masks, and only without a WSOD.TEACHER"
+        yield Unused(("MODEL.MASKS.*",), reason, ("WSOD.HEAD", "WSOD.TEACHER"))
     if wsod.HEAD == "MIL" and not (wsod.MIL.STAGES or wsod.MIL.REGRESSION_BRANCH):
         yield Unused(
             (*miner, "WSOD.MIL.FIRST_STAGE_WEIGHT", "WSOD.MIL.REGRESS_STAGES"),

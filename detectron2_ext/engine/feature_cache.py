@@ -16,7 +16,7 @@ VERSION = 1  # raise it whenever the same image, weights and view would give ano
 
 
 class FeatureCache:
-    """Holds a view's feature map [H, W, K] or, where boxes are given, their RoI features [N, rank].
+    """Holds a view's feature map [H, W, K] or its pixels, or the RoI features [N, rank] of given boxes.
 
     Args:
         weights: those of the frozen layers.
@@ -51,6 +51,7 @@ class Caches(NamedTuple):
 
     feature_maps: FeatureCache | None = None
     roi_features: FeatureCache | None = None
+    pixels: FeatureCache | None = None  # views of large images, for a head that reads them
 
 
 NO_CACHES = Caches()

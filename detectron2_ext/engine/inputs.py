@@ -12,10 +12,12 @@ from cpe_core.models.detector import DetectionModel
 
 from .. import runs
 from ..builders.pretrained import fetch_weights, load_pretrained
+from ..config.unused import uses_masks
 from ..data.dataset import Dataset
 from ..utils.errors import InputError
 from . import checkpoints, eval_sets, run_folder, schedule, splits, teacher
 from .build import build_model
+from .mask_source import check_mask_weights
 
 LATEST = f"{runs.EVAL}_latest"  # for TEST.EVAL_PERIOD
 
@@ -96,12 +98,12 @@ def check_inputs(cfg: CfgNode, mode: Mode, evaluated: Path | None = None) -> Che
     saved = []
     if evaluated:
         train = []
-        cfg.INPUT.STRETCH_16_BIT = run_folder.stretch_for(cfg, evaluated.parent)
+        run_folder.keep_reading(cfg, evaluated.parent)
     else:
         teacher.check_teacher(cfg)
         folder = run_folder.check(cfg, mode.resume, mode.overwrite)
         if saved := [] if mode.overwrite else runs.checkpoints(folder):
-            cfg.INPUT.STRETCH_16_BIT = run_folder.stretch_for(cfg, folder)
+            run_folder.keep_reading(cfg, folder)
     cfg.freeze()
 
     train = [(splits.inspected(cfg, dataset), file) for dataset, file in train]
@@ -119,6 +121,8 @@ def check_inputs(cfg: CfgNode, mode: Mode, evaluated: Path | None = None) -> Che
         loaded = checkpoints.load(weights, model, with_optimizer=bool(saved))
     elif path := fetch_weights(cfg):
         load_pretrained(model, path)
+    if train and not saved and uses_masks(cfg.WSOD):
+        check_mask_weights(cfg)
 
     if mode.eval_only and "images" not in loaded:  # older checkpoints do not list them
         with suppress(InputError):  # a run can be evaluated after its training data has gone

@@ -58,7 +58,9 @@ class Mapper:
         self.threads, self.device = cfg.DATALOADER.NUM_WORKERS, model.device
         sides = cfg.INPUT.SIDES_TRAIN if training else cfg.INPUT.SIDES_TEST
         flips = cfg.INPUT.RANDOM_FLIP == "horizontal" if training else cfg.TEST.AUG.FLIP
-        self.choices = [(side, flip) for side in sorted(sides) for flip in (False, True)[: 1 + flips]]
+        self.choices = [
+            (side * cfg.INPUT.ZOOM, flip) for side in sorted(sides) for flip in (False, True)[: 1 + flips]
+        ]
         self.limit = cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{'TRAIN' if training else 'TEST'}"]
         self.drawn = cfg.DATASETS.PROPOSALS_DRAWN
 
@@ -92,7 +94,9 @@ class Mapper:
             # Given RoI features, many heads never look at the map.
             maps = _read_all(self.caches.feature_maps, record, views, lazy=bool(sample.roi_features))
             sample.feature_maps = [feature_map.permute(2, 0, 1) for feature_map in maps]
-        if self.needs_image or not sample.feature_maps:
+        if pixels is None and self.needs_image:
+            sample.images = _read_all(self.caches.pixels, record, views)
+        if not sample.images and (self.needs_image or not sample.feature_maps):
             image = Image.fromarray(record.read() if pixels is None else pixels)
             sample.images = [resize_to(view, image) for view in views]
         if self.training:

@@ -1,6 +1,7 @@
 """Computing what frozen layers give once, before it is needed: feature maps and RoI features."""
 
 import logging
+import math
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -66,21 +67,29 @@ def fill_caches(cfg: CfgNode, model: DetectionModel, train: Sequence[Item], test
     wanted = [
         (mapper, item, view) for mapper, items in uses for item in items for view in mapper.views(item.record)
     ]
-    _fill_feature_maps(model, maps, [(item.record, view) for _, item, view in wanted])
+    keeps_pixels = model.head.needs_image and any(_is_large(view) for _, _, view in wanted)
+    pixels = FeatureCache({}, ("pixels", maps.folder.name)) if keeps_pixels else None
+    _fill_feature_maps(model, maps, pixels, [(item.record, view) for _, item, view in wanted])
     if roi_cache:
         keys = [
             (item.record, view, mapper.boxes(item.record, item.proposals(), view))
             for mapper, item, view in wanted
         ]
         _fill_roi_features(model, maps, roi_cache, keys)
-    return Caches(maps, roi_cache)
+    return Caches(maps, roi_cache, pixels)
 
 
 def _fill_feature_maps(
-    model: DetectionModel, cache: FeatureCache, keys: Sequence[tuple[Record, View]]
+    model: DetectionModel,
+    cache: FeatureCache,
+    pixel_cache: FeatureCache | None,
+    keys: Sequence[tuple[Record, View]],
 ) -> None:
     def pixels(key: tuple[Record, View]) -> Tensor:
-        return resize_to(key[1], Image.fromarray(key[0].read()))
+        image = resize_to(key[1], Image.fromarray(key[0].read()))
+        if pixel_cache and _is_large(key[1]):
+            pixel_cache.write(image, *key)
+        return image
 
     missing = _missing(cache, keys)
     _announce("feature maps", cache.folder, _map_bytes(model, (view for _, view in missing)))
@@ -135,8 +144,13 @@ def _missing(cache: FeatureCache, keys: Sequence[tuple]) -> list[tuple]:
 
 
 def _map_bytes(model: DetectionModel, views: Iterable[View]) -> float:
-    patches = sum(view.size[0] * view.size[1] for view in views) / model.stride**2
-    return patches * (model.channels + 1) * 2
+    per_pixel = (model.channels + 1) * 2 / model.stride**2
+    return sum(math.prod(v.size) * (per_pixel + 3 * (model.head.needs_image and _is_large(v))) for v in views)
+
+
+def _is_large(view: View) -> bool:
+    """Whether decoding the original again, in every epoch, would take longer than training on it."""
+    return math.prod(view.original) > 2 * math.prod(view.size)
 
 
 def _roi_bytes(model: DetectionModel, proposals: int) -> int:

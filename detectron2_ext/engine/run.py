@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from yacs.config import CfgNode
 
 from .. import runs
+from ..config.unused import uses_masks
 from ..utils.errors import InputError
-from . import checkpoints, comm, run_folder, schedule, splits, teacher
+from . import checkpoints, comm, mask_teacher, run_folder, schedule, splits, teacher
 from .eval_sets import About, folder_names
 from .evaluate import Scores, test
 from .feature_cache import Caches
@@ -80,13 +82,19 @@ def run(
             train, tests = _with_proposals(job)
             items = splits.training_items(train, job.model.classes) if train else []
             fingerprints = _check_same_data(job, items) if train else {}
-            uses = (train, [split for split, _ in tests])
+            test_items = [item for split, _ in tests for item in split.items()]
             caches = fill_caches(
-                job.cfg, job.model, *([item for split in use for item in split.items()] for use in uses)
+                job.cfg, job.model, [x for split in train for x in split.items()], test_items
             )
             if train:
                 _start(job, mode, len(items), on_start)
-                _train(job, items, caches, tests, fingerprints, should_stop, progress_bar=mode.fit)
+                mapper, rows = _prepare(job, items, caches)
+                if rows and not job.state and mask_teacher.needs_zoom(job.cfg, job.model, rows, items):
+                    _zoom_in(job)
+                    caches = fill_caches(job.cfg, job.model, items, test_items)
+                    mapper, rows = _prepare(job, items, caches)
+                recorded = fingerprints | ({"pseudo_boxes": rows} if rows else {})
+                _train(job, mapper, items, tests, recorded, should_stop, progress_bar=mode.fit)
             scores = test(job.cfg, job.model, caches, tests, job.folder / results)
         if job.folder != folder:
             _in_first_process(lambda: runs.promote_replacement(folder))
@@ -148,22 +156,44 @@ def _start(job: Checked, mode: Mode, images: int, on_start: Callable[[], None]) 
     _in_first_process(prepare)
 
 
+def _prepare(job: Checked, items: Sequence[Item], caches: Caches) -> tuple[Mapper, mask_teacher.Rows]:
+    """The training mapper, and the pseudo boxes from masks if the run uses them. A new head is prepared."""
+    cfg, model = job.cfg, job.model
+    mapper = Mapper(cfg, model, training=True, caches=caches, pseudo_boxes=job.pseudo_boxes)
+    if job.state:  # checkpoints keep the boxes, so a resumed run needs no SAM
+        return mapper, job.state.get("pseudo_boxes", {})
+    if not cfg.MODEL.WEIGHTS:
+        prepare_head(cfg, model, mapper, items)
+    return mapper, mask_teacher.pseudo_box_rows(cfg, model, mapper, items) if uses_masks(cfg.WSOD) else {}
+
+
+def _zoom_in(job: Checked) -> None:
+    logger.info(
+        "The objects are tiny at this size, so the images are read again at twice the size. That takes about "
+        "six times as long; MODEL.MASKS.AUTO_ZOOM False does without it"
+    )
+    job.cfg.defrost()
+    job.cfg.INPUT.ZOOM = 2
+    job.cfg.freeze()
+    _in_first_process(lambda: run_folder.save_config(run_folder.portable(job.cfg), job.folder))
+
+
 def _train(
     job: Checked,
+    mapper: Mapper,
     items: Sequence[Item],
-    caches: Caches,
     tests: Sequence[tuple[splits.Split, About]],
-    fingerprints: dict[str, str],
+    recorded: dict[str, Any],
     should_stop: Callable[[], bool],
     progress_bar: bool,
 ) -> None:
-    cfg, model, done = job.cfg, job.model, job.state.get("updates", 0)
-    if done == schedule.iterations(cfg.SOLVER, len(items)):
+    cfg, model, length = job.cfg, job.model, schedule.iterations(job.cfg.SOLVER, len(items))
+    if job.state.get("updates", 0) == length:
         return
-    mapper = Mapper(cfg, model, training=True, caches=caches, pseudo_boxes=job.pseudo_boxes)
-    if not (done or cfg.MODEL.WEIGHTS):
-        prepare_head(cfg, model, mapper, items)
-    trainer = Trainer(cfg, model, mapper, items, job.state)
+    if rows := recorded.get("pseudo_boxes"):
+        mapper.pseudo_boxes = mask_teacher.as_seeds(rows, items)
+        items = mask_teacher.balanced([items[index] for index in rows])
+    trainer = Trainer(cfg, model, mapper, items, job.state, length)
     job.state.clear()  # frees the checkpoint's copy of the optimizer
-    evaluate = partial(test, cfg, model, caches, tests, job.folder / LATEST)
-    TrainLoop(cfg, trainer, job.folder, fingerprints, evaluate, should_stop, progress_bar).run()
+    evaluate = partial(test, cfg, model, mapper.caches, tests, job.folder / LATEST)
+    TrainLoop(cfg, trainer, job.folder, recorded, evaluate, should_stop, progress_bar).run()

@@ -19,7 +19,7 @@ from ..utils.files import atomic_write, without_home, write_text
 
 logger = logging.getLogger(__name__)
 
-STRETCH = "INPUT.STRETCH_16_BIT"
+STRETCH, ZOOM = "INPUT.STRETCH_16_BIT", "INPUT.ZOOM"
 START_AGAIN = "Choose another folder, or pass --overwrite to start again"
 
 
@@ -31,16 +31,24 @@ def _changes(cfg: CfgNode, folder: Path) -> list[str]:
     """The settings that keep `cfg` from going on with the folder's run."""
     free = {name for name, key in KEYS.items() if key.resumable}
     if cfg.INPUT.STRETCH_16_BIT:
-        free.add(STRETCH)  # see stretch_for
+        free.add(STRETCH)  # see keep_reading
+    if cfg.INPUT.ZOOM == 1:
+        free.add(ZOOM)
     return [text for name, text in _differences(cfg, folder).items() if name not in free]
 
 
-def stretch_for(cfg: CfgNode, folder: Path) -> bool:
-    """INPUT.STRETCH_16_BIT for the folder's model. One that was trained without it goes on without it."""
-    if cfg.INPUT.STRETCH_16_BIT and STRETCH in _differences(cfg, folder):
+def keep_reading(cfg: CfgNode, folder: Path) -> None:
+    """Make `cfg` read images as the folder's model does, where the user did not choose that.
+
+    A run of format 1 does not stretch 16-bit images, and a run may have chosen a zoom.
+    """
+    changed = _differences(cfg, folder)
+    if cfg.INPUT.STRETCH_16_BIT and STRETCH in changed:
         logger.info(f"{STRETCH} stays False, as {folder} was trained")
-        return False
-    return cfg.INPUT.STRETCH_16_BIT
+        cfg.INPUT.STRETCH_16_BIT = False
+    if cfg.INPUT.ZOOM == 1 and ZOOM in changed:
+        cfg.INPUT.ZOOM = runs.settings(folder)[ZOOM]
+        logger.info(f"{ZOOM} stays {cfg.INPUT.ZOOM}, as {folder} was trained")
 
 
 def check_files(cfg: CfgNode) -> None:

@@ -14,6 +14,7 @@ from yacs.config import CfgNode
 from cpe_core.assignment import Seeds
 from cpe_core.parts import PARTS
 
+from ..config.unused import uses_masks
 from ..data.dataset import Dataset
 from ..data.load import find_dataset, load_dataset
 from ..data.parsing import naming, read_json
@@ -34,7 +35,7 @@ def _teacher(cfg: CfgNode) -> Path:
 def check_teacher(cfg: CfgNode) -> None:
     """Refuse a WSOD.TEACHER that is missing, unused or about to be overwritten."""
     needed = getattr(PARTS.get(cfg.WSOD.HEAD), "needs_teacher", False)
-    if needed and not cfg.WSOD.TEACHER:
+    if needed and not (cfg.WSOD.TEACHER or uses_masks(cfg.WSOD)):
         raise InputError(
             f"the {cfg.WSOD.HEAD} head learns from a trained run: set WSOD.TEACHER to its folder"
         )

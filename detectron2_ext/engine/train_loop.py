@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from yacs.config import CfgNode
@@ -45,7 +46,7 @@ class TrainLoop:
         cfg: gives the periods.
         trainer: does the iterations.
         folder: takes the checkpoints and the curves.
-        fingerprints: what each checkpoint records of the training data.
+        recorded: what each checkpoint records of the training data.
         evaluate: is called every TEST.EVAL_PERIOD iterations.
         should_stop: once it is true in any process, all save and raise Stopped.
         progress_bar: show one, in place of the log lines of losses.
@@ -54,7 +55,7 @@ class TrainLoop:
     cfg: CfgNode
     trainer: Trainer
     folder: Path
-    fingerprints: dict[str, str]
+    recorded: dict[str, Any]
     evaluate: Callable[[], Scores]
     should_stop: Callable[[], bool]
     progress_bar: bool
@@ -144,7 +145,7 @@ class TrainLoop:
             trainer, folder = self.trainer, self.folder
             path = folder / runs.FINAL if done == trainer.iterations.stop else runs.numbered(folder, done)
             optimizer = trainer.optimizer.state_dict()
-            checkpoints.save(path, trainer.model, updates=done, optimizer=optimizer, **self.fingerprints)
+            checkpoints.save(path, trainer.model, updates=done, optimizer=optimizer, **self.recorded)
             runs.prune_checkpoints(folder, self.cfg.SOLVER.CHECKPOINTS_KEPT)
         comm.synchronize()
 

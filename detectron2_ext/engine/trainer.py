@@ -17,7 +17,7 @@ from cpe_core.parts import Bag, Losses
 
 from ..utils.errors import InputError
 from ..utils.progress import track
-from . import comm, schedule
+from . import comm
 from .loader import Item, draws, load
 from .mapper import Mapper
 from .solver import build_optimizer, learning_rate
@@ -90,6 +90,7 @@ class Trainer:
         mapper: makes the training samples.
         items: the training images.
         state: a checkpoint's to go on from, or empty.
+        length: the run's iterations, with those that `state` has done.
     """
 
     def __init__(
@@ -99,6 +100,7 @@ class Trainer:
         mapper: Mapper,
         items: Sequence[Item],
         state: dict[str, Any],
+        length: int,
     ):
         self.solver, self.model = cfg.SOLVER, model.train()
         self.optimizer = build_optimizer(cfg.SOLVER, model)
@@ -107,7 +109,7 @@ class Trainer:
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
-        self.iterations = range(state.get("updates", 0), schedule.iterations(cfg.SOLVER, len(items)))
+        self.iterations = range(state.get("updates", 0), length)
         rank, world = comm.get_rank(), comm.get_world_size()
         self.images_per_step = cfg.SOLVER.IMS_PER_BATCH // world
         self.forward: Any = _TrainingPass(model)

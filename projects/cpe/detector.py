@@ -92,10 +92,9 @@ class Detector:
         self._unmentioned_files = [file for file in self.cfg.DATASETS.PROPOSAL_FILES_TRAIN if file]
 
     def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction:
-        """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the search."""
+        """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the run's own."""
         pixels = _pixels(image, self.stretch)
         if proposals is not None:
-            self._require_use_of("proposals=")
             proposals = _checked(proposals, pixels)
         elif self.model.head.needs_proposals:
             from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
@@ -123,17 +122,11 @@ class Detector:
 
     def add_proposals(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """`split`, for a dataset whose images are checked already."""
-        if proposal_file:
-            self._require_use_of(proposal_file)
-        elif not self.model.head.needs_proposals:
-            return Split(dataset, None)
-        else:
+        if not proposal_file:
+            if not self.model.head.needs_proposals:
+                return Split(dataset, None)
             self._note_the_search()
         return with_proposals(dataset, proposal_file)
-
-    def _require_use_of(self, proposals: str) -> None:
-        if not self.model.head.needs_proposals:
-            raise InputError(f"{proposals} has no effect, since the model in {self.run} uses no proposals")
 
     def _note_the_search(self) -> None:
         if self._unmentioned_files:

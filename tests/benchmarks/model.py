@@ -100,7 +100,9 @@ class Setup:
 
     def our_step(self, model, side):
         cfg = self.config(side)
-        return partial(Trainer(cfg, model, Mapper(cfg, model, True), [self.item], {}).run_step, 0)
+        return partial(
+            Trainer(cfg, model, Mapper(cfg, model, True), [self.item], {}, cfg.SOLVER.MAX_ITER).run_step, 0
+        )
 
     def plain_step(self, plain, mapper):
         optimizer, (record, proposals, row) = plain.optimizer(2e-3 / 3), self.item

@@ -31,7 +31,7 @@ def curve(*options):
     cfg = load_config("voc07.yaml", [*SHORT, *options], CONFIGS)
     job = check_inputs(cfg, Mode(overwrite=True))  # which writes nothing
     items = splits.training_items([splits.with_proposals(*job.train[0])], job.model.classes)
-    trainer = Trainer(cfg, job.model, Mapper(cfg, job.model, training=True), items, {})
+    trainer = Trainer(cfg, job.model, Mapper(cfg, job.model, training=True), items, {}, cfg.SOLVER.MAX_ITER)
     images = [image for iteration in trainer.iterations for image in trainer.run_step(iteration).losses]
     return images[0].names, torch.stack([image.values for image in images])
 

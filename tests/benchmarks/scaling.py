@@ -20,6 +20,7 @@ from tests.benchmarks.many_detections import DETECTIONS, write_foreign, write_ru
 from tests.benchmarks.run import PHOTO
 
 TINY_FIT = ("MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", "", "SOLVER.MIN_ITER", 1)
+TINY_FIT += ("MODEL.MASKS.SIDE", 256, "MODEL.MASKS.POINTS", 4)
 
 
 def measure(name, folder, *arguments):

@@ -2,10 +2,12 @@ import re
 
 import torch
 
+from cpe_wsod import fit
 from cpe_wsod.cli import main
 from detectron2_ext.builders.pretrained import shrink_once
 from detectron2_ext.caches import CACHES
 from tests.runs import ROOT, train
+from tests.tiny_fit import TINY_FIT_OPTIONS
 
 HEX = "0123456789abcdef" * 2
 USERS_FILES = (
@@ -19,7 +21,7 @@ def files(folder):
     return {path for path in folder.rglob("*") if path.is_file()}
 
 
-def test_all_that_we_wrote_is_shown_and_cleared_and_nothing_else(probed, tmp_path, monkeypatch, capsys):
+def test_all_that_we_wrote_is_shown_and_cleared_and_nothing_else(probed, toy, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CPE_CACHE", str(root := tmp_path / "cache"))
     monkeypatch.setattr("detectron2_ext.data.images._stamp", lambda path: "old")  # new files are not cached
     for name in USERS_FILES:
@@ -27,6 +29,7 @@ def test_all_that_we_wrote_is_shown_and_cleared_and_nothing_else(probed, tmp_pat
         (root / name).write_text('{"shapes": [], "imageWidth": 5}')
     theirs = files(root)
     train(probed, "MODEL.BACKBONE.FREEZE_AT", 5, "MODEL.ROI_BOX_HEAD.RANK", 4, "DATASETS.TEST", "")
+    fit(toy["train"], tmp_path / "fit", options=TINY_FIT_OPTIONS)
     shrink_once({"fcs.0.weight": torch.eye(4), "fcs.0.bias": torch.zeros(4)}, 2, 2)
     (root / f"weights/.{HEX}.partial").write_text("cut short")
     ours = {name: files(root / name) - theirs for name in CACHES}

@@ -15,6 +15,7 @@ from detectron2_ext.data.load import load_dataset
 from detectron2_ext.engine.schedule import iterations
 from tests.runs import assert_identical, contents
 
+RECIPE = ("--config", "fit_no_masks.yaml")  # the quicker one; test_fit_masks.py has the default
 SMALL = [
     *("MODEL.DEVICE", "cpu", "MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", ""),
     *("INPUT.SIDES_TRAIN", "160", "INPUT.SIDES_TEST", "160", "SOLVER.MIN_ITER", "2"),
@@ -36,7 +37,7 @@ def photos(toy, tmp_path, monkeypatch):
 
 
 def fit(dataset, run, *flags, more=()):
-    main(["fit", str(dataset), "--output", str(run), *map(str, flags), "--set", *SMALL, *more])
+    main(["fit", str(dataset), "--output", str(run), *map(str, flags), *RECIPE, "--set", *SMALL, *more])
     return run
 
 

@@ -30,7 +30,7 @@ def test_a_fit_and_its_detector_leave_an_installed_detectron2_alone(options, tmp
         import sys, numpy
         from cpe_wsod import Detector
         from tests.runs import train
-        folder, _ = train(sys.argv[1:], config="fit.yaml")
+        folder, _ = train(sys.argv[1:], config="fit_no_masks.yaml")
         Detector(folder)(numpy.zeros((64, 64, 3), "uint8"), [[0, 0, 30, 30]])
         assert not {"detectron2", "fvcore", "detectron2_ext.modeling"} & sys.modules.keys()
     """

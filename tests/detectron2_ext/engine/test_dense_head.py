@@ -74,24 +74,9 @@ def test_views_are_concatenated_and_nothing_is_searched(dense, toy, tmp_path, mo
     assert not (tmp_path / "cache/proposals").exists()
 
 
-def test_given_proposals_are_refused(dense, toy, tmp_path):
+def test_a_proposal_file_is_refused_in_training(dense):
     with pytest.raises(InputError, match="PROPOSAL_FILES_TEST has no effect"):
         dense("DATASETS.PROPOSAL_FILES_TEST", "boxes.pkl")
-    run = dense("DATASETS.TEST", "")
-    with pytest.raises(InputError, match="proposals= has no effect"):
-        Detector(run)(np.zeros((40, 40, 3), np.uint8), np.float32([[0, 0, 9, 9]]))
-    with pytest.raises(SystemExit, match=r"boxes\.pkl has no effect"):
-        main(
-            [
-                "predict",
-                str(run),
-                str(toy["val"]),
-                "--output",
-                str(tmp_path / "out"),
-                "--proposals",
-                "boxes.pkl",
-            ]
-        )
 
 
 def test_the_contract_knows_such_a_head():

@@ -1,0 +1,28 @@
+# `cpe fit` without SAM: no pretrained model in it has seen a mask or a box. It scores Selective Search's boxes.
+DATASETS:
+  PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 600
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 1000
+DATALOADER: {NUM_WORKERS: 1}
+INPUT: {SIDES_TRAIN: [616], SIDES_TEST: [616], RANDOM_FLIP: none}
+MODEL:
+  BACKBONE: {NAME: FrozenTimm, TIMM_NAME: vit_small_patch14_reg4_dinov2.lvd142m}
+  ROI_BOX_HEAD: {NUM_FC: 0}
+  ROI_HEADS: {SCORE_THRESH_TEST: 0.001, NMS_THRESH_TEST: 0.4}
+WSOD: {HEAD: MapContrast, MINER: Peaks}
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.001
+  BIAS_LR_FACTOR: 1.0
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 50
+  WARMUP_FACTOR: 0.0
+  EPOCHS: 4.0
+  MIN_ITER: 400
+  MAX_ITER: 1000000000  # no limit: the epochs decide
+  CHECKPOINT_PERIOD: 250
+  CHECKPOINTS_KEPT: 1
+TEST:
+  AUG: {FLIP: false}
+  VOTE_IOU: 0.5
+OUTPUT_DIR: output/fit
