@@ -142,6 +142,9 @@ class DenseDetector(Head):
         boxes = clipped(boxes, bag.feature_map.shape[1:])
         if self.contrast:
             scores *= (completeness(self._class_probs(bag), boxes, upright=0) + 0.01).sqrt()
+        # A class with only weak boxes in an image is probably mistaken for the image's strongest class.
+        best_of_class = scores.amax(0)
+        scores = scores * (best_of_class / best_of_class.max().clamp(min=1e-12)).sqrt()
         # The root undoes the shrinking that comes from multiplying several probabilities.
         return Output(_lower_nested(boxes, scores).sqrt().clamp(max=1), boxes=boxes * bag.stride)
 
