@@ -274,9 +274,9 @@ def test_images_are_copied_where_links_cannot_be_made(export, photos, tmp_path, 
 
 
 def test_files_that_are_left_out_are_named(export, tmp_path, caplog):
-    (tmp_path / "in/phone.heic").write_bytes(b"")
+    (tmp_path / "in/phone.nef").write_bytes(b"")
     export()
-    assert "phone.heic" in caplog.text
+    assert "phone.nef" in caplog.text
 
 
 def test_plug_in_code_runs_only_when_trusted(export, run, tmp_path):

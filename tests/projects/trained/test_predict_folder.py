@@ -46,12 +46,12 @@ def test_bad_files_are_listed_and_the_rest_is_done(cpe, trained, card, out, monk
     (card / '=1+1,"é".jpg').write_bytes((card / "a.jpg").read_bytes()[:-500])
     (card / "gone.jpg").symlink_to("nowhere")
     (card / "clips").mkdir()
-    for name in ("clips/c.MP4", "d.heic"):
+    for name in ("clips/c.MP4", "d.nef"):
         (card / name).touch()
     printed = cpe("predict", trained, *(card.iterdir() if one_by_one else [card]), "--output", out)
     assert detected(out) == {"a.jpg", "day/b.jpg"} and "Images: 2." in printed.out
     causes = {"huge.png": "limit", './=1+1,"é".jpg': "truncated", "gone.jpg": "missing"}
-    causes |= {"clips/c.MP4": "video", "d.heic": "HEIC"}
+    causes |= {"clips/c.MP4": "video", "d.nef": "camera RAW"}
     assert skipped(out).keys() == causes.keys()
     for name, cause in causes.items():
         assert cause in skipped(out)[name] and name.removeprefix("./") in printed.err
