@@ -7,7 +7,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 SOLVED_CUDA := $(shell cat .venv/.solved 2>/dev/null)
 WANTED_CUDA := $(or $(CONDA_OVERRIDE_CUDA),$(SOLVED_CUDA))
 
-.PHONY: env demo test test-pip bench lint
+.PHONY: env demo test test-pip bench lint docs
 ifneq ($(WANTED_CUDA),$(SOLVED_CUDA))
 .PHONY: .venv/.solved
 endif
@@ -49,6 +49,10 @@ build/torch-only/.solved:
 # DATASET=voc_2007_val gives it real photos, and the ground truth that recall needs.
 bench: env
 	"$(BIN)/python" -m tests.benchmarks.run $(if $(DATASET),--dataset "$(DATASET)")
+
+# The generated part of the reference pages. A test fails while it is out of date.
+docs: env
+	"$(BIN)/python" docs/generate.py
 
 lint: env
 	"$(BIN)/ruff" check .

@@ -1,4 +1,12 @@
-"""The proposal store: one memory-mapped file that ranks and workers share. See docs/proposals.md."""
+"""The proposal store: one memory-mapped file that ranks and workers share. See docs/formats.md.
+
+Version 1 is little-endian, and holds in this order:
+
+    header, 32 bytes  "CPEPROPS", uint32 version, uint32 CRC-32 of the index, uint64 images, uint64 boxes
+    boxes             float32 [boxes, 4], image after image, best first
+    index: entries    for each image, uint64 count of boxes up to its end, uint32 CRC-32 of its boxes
+    index: names      JSON to the end of the file, with "ids" first: {"ids": [...], "digests": [...]}
+"""
 
 import json
 import mmap

@@ -1,4 +1,4 @@
-# The paper on VOC07. Keys left out have the paper's values: see docs/configuration.md.
+# The paper on VOC07. Keys left out have the paper's values: see docs/config-keys.md.
 DATASETS:
   TRAIN: [voc_2007_trainval]
   TEST: [voc_2007_test, voc_2007_trainval]  # the paper's mAP and its CorLoc
