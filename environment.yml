@@ -28,6 +28,8 @@ dependencies:
   - platformdirs
   - tabulate>=0.9
   - wcwidth
+  - onnx
+  - protobuf
   - pip
   - setuptools>=77
   # Tests, benchmarks and checks
@@ -38,6 +40,7 @@ dependencies:
   - ruff
   - mypy
   - pycocotools
+  - onnxruntime
   - pip:
       - pi-heif  # conda-forge has only pillow-heif, whose encoder is under the GPL
       - pillow-avif-plugin  # conda-forge builds Pillow without AVIF

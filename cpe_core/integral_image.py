@@ -27,7 +27,7 @@ def box_sums(feature_map: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:
     rows = y[:, :, None, :, None] * (width + 1) + x[:, None, :, None, :]
     weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
     corners = F.embedding_bag(rows.view(-1, 4), table, mode="sum", per_sample_weights=weights.view(-1, 4))
-    return corners.view(len(boxes), bins + 1, bins + 1, -1).diff(dim=1).diff(dim=2)
+    return corners.view(boxes.shape[0], bins + 1, bins + 1, -1).diff(dim=1).diff(dim=2)
 
 
 def box_means(feature_map: Tensor, boxes: Tensor, bins: int = 1) -> Tensor:

@@ -23,7 +23,7 @@ def side_contrast(class_probs: Tensor, boxes: Tensor, t: float = 4.0) -> Tensor:
         [4, N, C], in the order of geometry.SIDES.
     """
     around = strips(boxes, (class_probs.shape[0], class_probs.shape[1]), t).flatten(0, 1)
-    means = box_means(class_probs, torch.cat([boxes, around])).view(5, len(boxes), -1)
+    means = box_means(class_probs, torch.cat([boxes, around])).view(5, boxes.shape[0], -1)
     return (means[0] - means[1:]).clamp(0, 1)
 
 

@@ -1,6 +1,7 @@
 """The head that `cpe fit` trains and predicts with. It learns from pseudo boxes, and needs no proposals.
 
 P patches, N boxes, C classes. Within this file, boxes are in units of patches.
+Inference is also traced for ONNX, so it takes sizes from `shape`: a trace takes `len` as a constant.
 """
 
 from collections.abc import Iterable
@@ -126,13 +127,13 @@ class DenseDetector(Head):
             boxes = bag.boxes / bag.stride
         else:
             objectness = probs.amax(1)
-            best = objectness.topk(min(BEFORE_NMS, len(probs))).indices
+            best = objectness.argsort(descending=True, stable=True)[:BEFORE_NMS]
             best = best[nms(dense_boxes[best], objectness[best], NMS_IOU)[: self.candidates]]
-            boxes = voted(dense_boxes[best], dense_boxes, objectness.expand(len(best), -1), VOTE_IOU)
+            boxes = voted(dense_boxes[best], dense_boxes, objectness[None], VOTE_IOU)
         # A box takes each class's best probability among the patches that predict nearly that box.
         rows, patches = (iou(boxes, dense_boxes) > VOTE_IOU).nonzero().T
-        scores = probs.new_zeros(len(boxes), probs.shape[1])
-        scores.scatter_reduce_(0, rows[:, None].expand(-1, probs.shape[1]), probs[patches], "amax")
+        scores = probs.new_zeros(boxes.shape[0], probs.shape[1])
+        scores = scores.scatter_reduce(0, rows[:, None].expand(-1, probs.shape[1]), probs[patches], "amax")
 
         for remaining in reversed(range(self.refine_passes)):
             edges = self.refiner(scene, boxes)

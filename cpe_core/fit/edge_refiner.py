@@ -121,7 +121,7 @@ def _sampling_grid(windows: Tensor, bins: int) -> Tensor:
 def _crop(source: Tensor, grid: Tensor, padding: str) -> Tensor:
     """[K, H, W] and [N, S, S, 2] -> [N, K, S, S]."""
     crops = F.grid_sample(source[None], grid.flatten(0, 1)[None], padding_mode=padding, align_corners=False)
-    return crops[0].unflatten(1, (len(grid), -1)).transpose(0, 1)
+    return crops[0].unflatten(1, (grid.shape[0], -1)).transpose(0, 1)
 
 
 def _likeness(patch_features: Tensor, boxes: Tensor, sizes: Tensor) -> Tensor:

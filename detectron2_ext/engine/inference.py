@@ -1,6 +1,6 @@
 """The prediction loop. Evaluation, `cpe predict`, `cpe export` and `Detector` all come through here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +9,12 @@ from cpe_core.models.detector import DetectionModel
 from cpe_core.models.postprocess import ScoredBoxes
 from cpe_core.models.sample import Sample
 
-from ..data.dataset import Dataset, Record
+from ..data.dataset import Dataset
 from ..data.images import ImageError
 from ..evaluation.detections import Detections, Results
 from ..utils.progress import prefetch, track
 from . import comm
+from .detection_cache import DetectionCache
 from .loader import Item, load_sample
 from .mapper import Mapper
 from .splits import Split
@@ -22,8 +23,7 @@ from .splits import Split
 class Detected(NamedTuple):
     """What the model finds in one image."""
 
-    record: Record
-    sample: Sample
+    item: Item
     pixels: np.ndarray | None  # uint8 [H, W, 3] at full size, if they were asked for
     detections: Detections
     spare: Detections  # see Results.spare
@@ -33,47 +33,63 @@ def to_detections(scored: ScoredBoxes) -> Detections:
     return Detections(*(tensor.cpu().numpy() for tensor in scored))
 
 
-def detect_one(
-    model: DetectionModel, sample: Sample, present: Iterable[str] = ()
-) -> tuple[Detections, Detections]:
-    """An image's detections, and the best box of each `present` class that has none among them."""
-    kept, best = map(to_detections, model.detect(sample))
-    lacking = set(present) - {model.classes[c] for c in kept.classes}
-    return kept, best[np.array([model.classes[c] in lacking for c in best.classes], dtype=bool)]
+def detect_one(model: DetectionModel, sample: Sample) -> tuple[Detections, ...]:
+    """An image's detections, and each class's best box whatever its score."""
+    return tuple(map(to_detections, model.detect(sample)))
 
 
 def detect_each(
-    model: DetectionModel, mapper: Mapper, split: Split, shard: slice = slice(None), keep_pixels: bool = False
+    model: DetectionModel,
+    mapper: Mapper,
+    split: Split,
+    shard: slice = slice(None),
+    cache: DetectionCache | None = None,
+    reuse: bool = True,
+    wants_pixels: Callable[[Item], bool] | None = None,
 ) -> Iterator[Detected | ImageError]:
     """The result for each image in this `shard` of the split, or why it cannot be read.
 
-    The model must be in eval mode. `keep_pixels` is for drawing.
+    The model must be in eval mode. Each new result is saved in the `cache`. With `reuse`, an image that is
+    there already is not detected in, and is decoded only if it `wants_pixels`, as for drawing.
     """
 
-    def read(item: Item) -> tuple[Sample, np.ndarray | None] | ImageError:
+    def read(item: Item) -> tuple[Sample | tuple[Detections, ...], np.ndarray | None] | ImageError:
         try:
-            pixels = item.record.read() if keep_pixels else None
-            return load_sample(mapper, item, pixels=pixels), pixels
+            pixels = item.record.read() if wants_pixels and wants_pixels(item) else None
+            entry = cache.read(item) if cache and reuse else None
+            return entry or load_sample(mapper, item, pixels=pixels), pixels
         except ImageError as error:
             return error
 
     items = split.items()[shard]
-    threads = 1 if keep_pixels else mapper.threads  # full-size images would pile up in memory
+    threads = 1 if wants_pixels else mapper.threads  # full-size images would pile up in memory
     inputs = prefetch(read, items, threads) if threads else map(read, items)
     for loaded, item in zip(track(inputs, "Detecting", len(items)), items, strict=True):
         if isinstance(loaded, ImageError):
             yield loaded
-        else:
-            sample, pixels = loaded
-            present = _classes_in(split.dataset, item.row)
-            yield Detected(item.record, sample, pixels, *detect_one(model, sample, present))
+            continue
+        entry, pixels = loaded
+        if isinstance(entry, Sample):
+            entry = detect_one(model, entry)
+            if cache:
+                cache.write(item, entry)
+        kept, best = entry
+        lacking = set(_classes_in(split.dataset, item.row)) - {model.classes[c] for c in kept.classes}
+        spare = best[np.array([model.classes[c] in lacking for c in best.classes], dtype=bool)]
+        yield Detected(item, pixels, kept, spare)
 
 
-def detect(model: DetectionModel, mapper: Mapper, split: Split) -> Results | None:
-    """Each process takes a shard of the images. The main one gets the results, and the others None."""
+def detect(model: DetectionModel, mapper: Mapper, split: Split, reuse: bool = False) -> Results | None:
+    """Each process takes a shard of the images. The main one gets the results, and the others None.
+
+    `reuse` takes what the cache of detections has. An evaluation always detects. On a frozen backbone, as in
+    `cpe fit`, it fills that cache, since its images are often exported next.
+    """
     shard, was_training = [], model.training
     model.eval()
-    for result in detect_each(model, mapper, split, slice(comm.get_rank(), None, comm.get_world_size())):
+    cache = DetectionCache(model, mapper) if reuse or model.frozen else None
+    rank, world = comm.get_rank(), comm.get_world_size()
+    for result in detect_each(model, mapper, split, slice(rank, None, world), cache, reuse):
         if isinstance(result, ImageError):
             raise result
         shard.append((result.detections, result.spare))

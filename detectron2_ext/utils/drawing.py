@@ -1,8 +1,10 @@
 """Labelled boxes on a picture."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
+from itertools import groupby
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -15,11 +17,53 @@ COLOURS = (
     *("#d4f53c", "#ff7b6b", "#8fb8ff", "#e9c496"),
 )
 
+# Matplotlib's copy of DejaVu Sans has far more scripts than Pillow's built-in font.
+FONT = str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
 
 @cache
-def font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's copy of DejaVu Sans, which has far more scripts than Pillow's built-in font."""
-    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+def font(size: int, path: str = FONT) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, size)
+
+
+def _characters_in(path: str, text: str) -> set[str]:
+    """Those of `text` that a font file can draw at any size."""
+    from matplotlib.ft2font import FT2Font
+
+    with suppress(OSError, RuntimeError):  # not a usable font
+        if (face := FT2Font(path)).scalable:
+            return {character for character in text if face.get_char_index(ord(character))}
+    return set()
+
+
+@cache
+def font_runs(text: str) -> tuple[tuple[str, str], ...]:
+    """The text in pieces, each with a font file that has its characters: FONT, or one of the system's."""
+    missing = set() if text.isascii() else set(text) - _characters_in(FONT, text)
+    if not missing:
+        return ((text, FONT),)
+    from matplotlib.font_manager import findSystemFonts  # slow to import
+
+    fonts: dict[str, str] = {}
+    # A family's regular style tends to have the shortest name. macOS's LastResort has only placeholders.
+    for path in sorted(findSystemFonts(), key=lambda path: ("Regular" not in path, len(path), path)):
+        if "LastResort" not in path and missing & (present := _characters_in(path, text)):
+            if present == set(text):  # in one piece, letters join and run in their own direction
+                return ((text, path),)
+            fonts = dict.fromkeys(missing & present, path) | fonts
+    return tuple(("".join(run), path) for path, run in groupby(text, lambda each: fonts.get(each, FONT)))
+
+
+def _label(name: str, score: float, size: int, width: float) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    """The pieces of a label, each with its font. The name is cut where it would be wider than `width`."""
+    pieces = []
+    for text, path in font_runs(" ".join(name.split())):
+        fits = font(size, path).getlength(text) <= width
+        pieces.append((text if fits else shortened(text, font(size, path), width), font(size, path)))
+        width -= font(size, path).getlength(text)
+        if not fits:
+            break
+    return [*pieces, (f" {score:.2f}", font(size))]
 
 
 def shortened(text: str, text_font: ImageFont.FreeTypeFont, width: float) -> str:
@@ -49,18 +93,21 @@ def draw_boxes(
     """RGB `image` [H, W, 3] with `boxes` [D, 4], the first on top. `longest_side` resizes the picture."""
     picture, scale = resized(image, longest_side)
     pen = ImageDraw.Draw(picture)
-    line, text_font = max(2, round(max(picture.size) / 180)), font(max(11, max(picture.size) // 40))
+    line, text_size = max(2, round(max(picture.size) / 180)), max(11, max(picture.size) // 40)
     boxes, texts, places = boxes * scale, [], np.zeros((0, 4))
     for box, index, score in zip(boxes, classes, scores, strict=True):
-        texts.append(f"{shortened(names[index], text_font, 0.7 * picture.width)} {score:.2f}")
-        size = text_font.getlength(texts[-1]) + 2 * line, text_font.size + 2 * line
+        texts.append(_label(names[index], score, text_size, 0.7 * picture.width))
+        size = sum(face.getlength(text) for text, face in texts[-1]) + 2 * line, text_size + 2 * line
         places = np.vstack([places, _label_place(box, np.array(size), np.array(picture.size), places)])
     rows = list(zip(boxes.tolist(), classes, texts, places.tolist(), strict=True))[::-1]
     for box, index, _, _ in rows:
         pen.rectangle(box, outline=COLOURS[index % len(COLOURS)], width=line)
-    for _, index, text, place in rows:
+    for _, index, pieces, place in rows:
         pen.rectangle(place, fill=COLOURS[index % len(COLOURS)])
-        pen.text((place[0] + line, (place[1] + place[3]) / 2), text, "black", text_font, anchor="lm")
+        x = place[0] + line
+        for text, face in pieces:
+            pen.text((x, (place[1] + place[3]) / 2), text, "black", face, anchor="lm")
+            x += face.getlength(text)
     return picture
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from .api.checking import check
     from .api.fitting import fit
-    from .api.inference import export_boxes, predict_images
+    from .api.inference import export_boxes, export_model, predict_images
     from .api.results import report_runs, score
     from .api.training import train
     from .detector import Detector, Prediction
@@ -28,6 +28,7 @@ __all__ = [
     "Prediction",
     "check",
     "export_boxes",
+    "export_model",
     "fit",
     "predict_images",
     "report_runs",
@@ -42,6 +43,7 @@ _MODULES = {
     "Prediction": ".detector",
     "check": ".api.checking",
     "export_boxes": ".api.inference",
+    "export_model": ".api.inference",
     "fit": ".api.fitting",
     "predict_images": ".api.inference",
     "report_runs": ".api.results",

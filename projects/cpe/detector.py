@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import overload
 
 import numpy as np
 import torch
@@ -21,9 +22,11 @@ from detectron2_ext.engine.inference import detect_one
 from detectron2_ext.engine.mapper import Mapper
 from detectron2_ext.engine.splits import Split, with_proposals
 from detectron2_ext.evaluation.detections import Detections
-from detectron2_ext.evaluation.thresholds import confident, load_thresholds
+from detectron2_ext.evaluation.pseudo_boxes import passing
+from detectron2_ext.evaluation.thresholds import load_thresholds
 from detectron2_ext.utils.drawing import draw_boxes
 from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.progress import prefetch
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +56,8 @@ class Prediction:
 
     def confident(self, threshold: float | None = None) -> "Prediction":
         """The boxes that the run is confident of, or else all that score `threshold` or more."""
-        if threshold is None:
-            keep = confident(Detections(self.boxes, self.scores, self.labels), self.classes, self.thresholds)
-        else:
-            keep = self.scores >= threshold
+        detections = Detections(self.boxes, self.scores, self.labels)
+        keep = passing(detections, self.classes, self.thresholds, threshold)
         return replace(self, boxes=self.boxes[keep], scores=self.scores[keep], labels=self.labels[keep])
 
     def draw(self, longest_side: int = 0) -> Image.Image:
@@ -91,8 +92,35 @@ class Detector:
         self.mapper = Mapper(self.cfg, self.model, training=False)
         self._unmentioned_files = [file for file in self.cfg.DATASETS.PROPOSAL_FILES_TRAIN if file]
 
-    def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction:
-        """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the run's own."""
+    @overload
+    def __call__(self, image: AnyImage, proposals: np.ndarray | None = None) -> Prediction: ...
+    @overload
+    def __call__(self, image: list[AnyImage] | tuple[AnyImage, ...]) -> list[Prediction]: ...
+    @overload
+    def __call__(self, image: Iterator[AnyImage]) -> Iterator[Prediction]: ...
+
+    def __call__(
+        self,
+        image: AnyImage | list[AnyImage] | tuple[AnyImage, ...] | Iterator[AnyImage],
+        proposals: np.ndarray | None = None,
+    ) -> Prediction | list[Prediction] | Iterator[Prediction]:
+        """Detect in a file, a PIL image or a uint8 RGB array. `proposals` [N, 4] replace the run's own.
+
+        A list of images gives a list. An iterator gives an iterator, which holds only a few images at a time.
+        """
+        if not isinstance(image, list | tuple | Iterator):
+            return self._detect(*self._load(image, proposals))
+        if proposals is not None:
+            raise InputError("proposals belong to one image, so call the detector on each image in turn")
+        # An iterator may close or overwrite an image when it is asked for the next.
+        images = (x if isinstance(x, str | os.PathLike) else _pixels(x, self.stretch).copy() for x in image)
+        predictions = (self._detect(*loaded) for loaded in prefetch(self._load, images, 1))
+        return predictions if isinstance(image, Iterator) else list(predictions)
+
+    def _detect(self, pixels: np.ndarray, sample: Sample) -> Prediction:
+        return self.prediction(pixels, detect_one(self.model, sample)[0])
+
+    def _load(self, image: AnyImage, proposals: np.ndarray | None = None) -> tuple[np.ndarray, Sample]:
         pixels = _pixels(image, self.stretch)
         if proposals is not None:
             proposals = _checked(proposals, pixels)
@@ -102,8 +130,7 @@ class Detector:
             self._note_the_search()
             proposals = _checked(selective_search(pixels), pixels)
         name = str(image) if isinstance(image, str | os.PathLike) else "the image"
-        detections, _ = detect_one(self.model, self.sample(name, pixels, proposals))
-        return self.prediction(pixels, detections)
+        return pixels, self.sample(name, pixels, proposals)
 
     def sample(self, name: str, pixels: np.ndarray, proposals: np.ndarray | None) -> Sample:
         """The model's input for uint8 `pixels` [H, W, 3] and their `proposals` [N, 4], if it needs any."""

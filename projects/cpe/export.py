@@ -36,6 +36,7 @@ def export(
     proposal_file: str = "",
     device: str = "auto",
     trust_code: bool = False,
+    threshold: float | None = None,
 ) -> tuple[Path, Results]:
     """Write the export in one of WRITERS' formats. Returns its main file and its boxes."""
     with export_folder(output) as folder:
@@ -44,7 +45,7 @@ def export(
             logger.warning(warning)
         images = _plan_images(folder, dataset, link, only_jpeg=kind == "voc")
         split = detector.split(_with_usable_tags(dataset, detector.classes), proposal_file)
-        results = detect(detector.model, detector.mapper, split)
+        results = detect(detector.model, detector.mapper, split, reuse=True)
         assert results is not None
         # A test set's tags come last, so that they do not shape what a second detector is trained on.
         thresholds = (
@@ -52,7 +53,7 @@ def export(
             or fit_thresholds([(split.dataset, results)])
             or detector.thresholds
         )
-        chosen = pseudo_boxes(split.dataset, results, thresholds)
+        chosen = pseudo_boxes(split.dataset, results, thresholds, threshold)
         return output / WRITERS[kind](folder, split.dataset, chosen, images), chosen
 
 

@@ -1,4 +1,4 @@
-"""Detecting in many images, one at a time. All boxes are saved, and the confident ones drawn."""
+"""Detecting in many images. All boxes are saved, and the confident ones counted and drawn."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,20 +13,39 @@ from detectron2_ext.data.folders import NothingReadable
 from detectron2_ext.data.images import ImageError, usable_images
 from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.load import load_dataset, load_with_usable_boxes
-from detectron2_ext.engine.inference import detect_each
+from detectron2_ext.data.our_output import is_marked
+from detectron2_ext.engine.detection_cache import DetectionCache
+from detectron2_ext.engine.inference import Detected, detect_each
+from detectron2_ext.engine.loader import Item
 from detectron2_ext.engine.splits import Split
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.evaluate import DETECTIONS
+from detectron2_ext.evaluation.pseudo_boxes import passing
 from detectron2_ext.evaluation.results_file import stream_results
 from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import digest_of
+from detectron2_ext.utils.progress import prefetch
 
+from .class_folders import ClassFolders, check_links
 from .detector import Detector
 from .explain import explain, find_explainer
-from .predict_folder import EXPLAINED, PICTURES, PredictFolder, is_marked
+from .predict_folder import EXPLAINED, PICTURES, PredictFolder
 from .strip_figure import draw_explanations
+from .tables import Tables, open_tables, write_skipped
 
 EXPLAINED_BOXES = 3
 NOTHING = Detections(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options of `api.inference.predict_images`."""
+
+    threshold: float | None = None
+    pictures: bool = True
+    explain: bool = False
+    class_folders: str | None = None
+    proposal_file: str = ""
 
 
 @dataclass
@@ -34,7 +53,7 @@ class Summary:
     """What a call of `predict` did."""
 
     images: int  # that were done
-    boxes: int  # that were drawn
+    boxes: int  # that were counted
     unusable: dict[str, str]  # the reason, by the image's name
 
 
@@ -76,49 +95,102 @@ def _load(spec: str, boxes: bool) -> Dataset:
         return Dataset(spec, str(error.folder), "voc07", (), (), (), None, error.left_out)
 
 
-def predict(
-    detector: Detector,
-    dataset: Dataset,
-    output: Path,
-    threshold: float | None = None,
-    explained: bool = False,
-    proposal_file: str = "",
-) -> Summary:
+def predict(detector: Detector, dataset: Dataset, output: Path, choices: Choices) -> Summary:
     """Write everything under `output`, in place of an earlier call's. Unusable images are skipped."""
-    explainer = find_explainer(detector) if explained else None
-    names = [record.name for record in dataset.records]
-    stems = dict(zip((record.id for record in dataset.records), output_stems(names), strict=True))
-    pictures = [f"{kind}/{s}.jpg" for kind in (PICTURES, EXPLAINED)[: 1 + explained] for s in stems.values()]
-    folder, summary = PredictFolder(output), Summary(0, 0, {})
+    return _Job(detector, dataset, PredictFolder(output), choices).run()
 
-    def detections(split: Split) -> Iterator[tuple[Detections, Detections]]:
-        results = detect_each(detector.model, detector.mapper, split, keep_pixels=True)
-        for record, result in zip(split.dataset.records, results, strict=True):
+
+class _Job:
+    """One call. A thread decodes the next images, and another draws the last ones, while the model runs."""
+
+    def __init__(self, detector: Detector, dataset: Dataset, folder: PredictFolder, choices: Choices):
+        self.detector, self.dataset, self.folder, self.choices = detector, dataset, folder, choices
+        self.explainer = find_explainer(detector) if choices.explain else None
+        stems = output_stems(record.name for record in dataset.records)
+        self.stems = dict(zip((record.id for record in dataset.records), stems, strict=True))
+        self.class_folders = ClassFolders(detector.classes, link=choices.class_folders == "link")
+        self.cache = DetectionCache(detector.model, detector.mapper)
+        self.summary = Summary(0, 0, {})
+        self.drawn: set[str] = set()  # the pictures that an earlier call left just as they are wanted
+
+    def run(self) -> Summary:
+        detector, dataset, folder, summary = self.detector, self.dataset, self.folder, self.summary
+        kinds = [PICTURES] * self.choices.pictures + [EXPLAINED] * self.choices.explain
+        pictures = [self._name(kind, record) for kind in kinds for record in dataset.records]
+        with folder.claim(pictures):
+            if self.class_folders.link:
+                check_links(folder.staging.parent)
+            split = _usable_split(detector, dataset, self.choices.proposal_file, summary.unusable)
+            for item in split.items() if self.choices.pictures else ():
+                if folder.has_picture(name := self._name(PICTURES, item.record), self._stamp(item)):
+                    self.drawn.add(name)
+            folder.clear(pictures, self.drawn, (record.path for record in dataset.records))
+            with open_tables(folder.staging, detector.classes) as tables:
+                rows = self._images(split, tables)
+                stream_results(folder.staging / DETECTIONS, split.dataset, detector.model, rows)
+                unread = {name: f"{unread_kind(name)} files are not read" for name in dataset.left_out}
+                for name, reason in (skipped := summary.unusable | unread).items():
+                    tables.add_skipped(name, reason)
+            if skipped:
+                write_skipped(folder.staging, skipped)
+            folder.place(self.class_folders.placed)
+            folder.publish()
+        if not summary.images:
+            raise _no_usable_image(dataset, summary.unusable)
+        return summary
+
+    def _images(self, split: Split, tables: Tables) -> Iterator[tuple[Detections, Detections]]:
+        """Each image's detections and spare boxes, once it is drawn and counted."""
+        model, mapper = self.detector.model, self.detector.mapper
+        results = detect_each(model, mapper, split, cache=self.cache, wants_pixels=self._wants_pixels)
+        finished = prefetch(self._draw, map(self._explain, results), 1)
+        for record, result in zip(split.dataset.records, finished, strict=True):
             if isinstance(result, ImageError):
-                summary.unusable[record.name] = result.reason
+                self.summary.unusable[record.name] = result.reason
                 yield NOTHING, NOTHING
                 continue
-            _, sample, pixels, kept, spare = result
-            assert pixels is not None
-            shown = detector.prediction(pixels, kept).confident(threshold)
-            folder.save_picture(shown.draw(), f"{PICTURES}/{stems[record.id]}.jpg")
-            summary.images += 1
-            summary.boxes += len(shown)
-            if explainer and len(kept):  # with no confident box, the best one is explained
-                boxes = Detections(shown.boxes, shown.scores, shown.labels) if len(shown) else kept[:1]
-                pairs = explain(detector.model, explainer, sample, boxes[:EXPLAINED_BOXES])
-                folder.save_picture(draw_explanations(pixels, pairs), f"{EXPLAINED}/{stems[record.id]}.jpg")
-            yield kept, spare
+            shown = self._shown(result.detections)
+            tables.add(record.name, result.detections, shown)
+            if self.choices.class_folders:
+                self.class_folders.add(record, self.stems[record.id], shown.classes.tolist())
+            self.summary.images += 1
+            self.summary.boxes += len(shown)
+            yield result.detections, result.spare
 
-    with folder.claim(pictures):
-        split = _usable_split(detector, dataset, proposal_file, summary.unusable)
-        folder.clear(pictures)
-        stream_results(folder.staging / DETECTIONS, split.dataset, detector.model, detections(split))
-        unread = {name: f"{unread_kind(name)} files are not read" for name in dataset.left_out}
-        folder.publish(summary.unusable | unread)
-    if not summary.images:
-        raise _no_usable_image(dataset, summary.unusable)
-    return summary
+    def _shown(self, detections: Detections) -> Detections:
+        detector = self.detector
+        return detections[passing(detections, detector.classes, detector.thresholds, self.choices.threshold)]
+
+    def _name(self, kind: str, record: Record) -> str:
+        return f"{kind}/{self.stems[record.id]}.jpg"
+
+    def _stamp(self, item: Item) -> str:
+        sources = self.cache.model_key, self.cache.path(item).name
+        return digest_of((sources, self.choices.threshold, self.detector.thresholds), {})
+
+    def _needs_picture(self, item: Item) -> bool:
+        return self.choices.pictures and self._name(PICTURES, item.record) not in self.drawn
+
+    def _wants_pixels(self, item: Item) -> bool:
+        return self.choices.explain or self._needs_picture(item)
+
+    def _draw(self, result: Detected | ImageError) -> Detected | ImageError:
+        if isinstance(result, Detected) and self._needs_picture(item := result.item):
+            assert result.pixels is not None
+            picture = self.detector.prediction(result.pixels, self._shown(result.detections)).draw()
+            self.folder.save_picture(picture, self._name(PICTURES, item.record), self._stamp(item))
+        return result
+
+    def _explain(self, result: Detected | ImageError) -> Detected | ImageError:
+        """With no confident box, the best one is explained."""
+        if self.explainer and isinstance(result, Detected) and len(result.detections):
+            item, pixels, kept, _ = result
+            assert pixels is not None
+            sample = self.detector.sample(item.record.path, pixels, item.proposals())
+            boxes = (self._shown(kept) or kept[:1])[:EXPLAINED_BOXES]
+            pairs = explain(self.detector.model, self.explainer, sample, boxes)
+            self.folder.save_picture(draw_explanations(pixels, pairs), self._name(EXPLAINED, item.record))
+        return result
 
 
 def _usable_split(detector: Detector, dataset: Dataset, proposal_file: str, reasons: dict[str, str]) -> Split:

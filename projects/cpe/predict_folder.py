@@ -1,17 +1,16 @@
 """The output folder of `cpe predict`, and which files in it are ours to replace.
 
-Pictures carry a mark. The other files cannot, so `.cpe-predict/manifest.json` holds their SHA-256:
-{"version": 1, "files": {name: digest}, "pictures": [relative paths]}. A folder without a manifest
+Pictures carry a mark. The other files cannot, so `.cpe-predict/manifest.json` lists them:
+{"version": 2, "files": {name: SHA-256}, "pictures": [relative paths], "placed": {relative path: Placed}}.
+"pictures" also names the files in class folders. Version 1 has no "placed". A folder without a manifest
 is recognised by its detections, which must be of the marked pictures beside them.
 """
 
-import csv
-import io
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,16 +19,21 @@ from filelock import FileLock, Timeout
 from PIL import Image
 
 from detectron2_ext.data.file_names import output_stems
+from detectron2_ext.data.our_output import MARK, is_marked
 from detectron2_ext.data.parsing import file_digest
 from detectron2_ext.evaluation.evaluate import ABOUT, DETECTIONS, SCORES
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.files import atomic_write, write_text
+from detectron2_ext.utils.progress import track
 
-PICTURES, EXPLAINED, SKIPPED = "pictures", "explained", "skipped.csv"
+from .class_folders import BY_CLASS, Placed
+from .tables import BOXES, COUNTS, SKIPPED
+
+PICTURES, EXPLAINED = "pictures", "explained"
 SPARE, CLASSES = "detections.spare.json", "detections.classes.json"
-FILES = (SKIPPED, SPARE, CLASSES, DETECTIONS)  # detections.json comes last: it says that the call finished
-VERSION = 1
-MARK = b"Drawn by cpe predict"  # a JPEG comment
+# detections.json comes last: it says that the call finished.
+FILES = (SKIPPED, COUNTS, BOXES, SPARE, CLASSES, DETECTIONS)
+VERSION = 2
 ROW = re.compile(
     rb'\{"image_id":.+,"file_name":(".+"),"category_id":-?\d+,"category_name":".+",'
     rb'"bbox":\[.+\],"score":[^,]+\},?\n'
@@ -47,6 +51,7 @@ class PredictFolder:
         self.staging = path / ".cpe-predict" / "staging"
         self._manifest_file = self.staging.with_name("manifest.json")
         self._pictures: Sequence[str] = ()
+        self._placed: Mapping[str, Placed] = {}
 
     @contextmanager
     def claim(self, pictures: Sequence[str]) -> Iterator[None]:
@@ -62,15 +67,27 @@ class PredictFolder:
         with lock:
             yield
 
-    def clear(self, pictures: Sequence[str]) -> None:
-        """Delete the last call's files, and note the `pictures` that are about to be drawn."""
+    def clear(self, pictures: Sequence[str], keep: Collection[str], inputs: Iterable[str]) -> None:
+        """Delete the last call's files, and note the `pictures` that are about to be drawn.
+
+        Args:
+            keep: those of the pictures that are already as they would be drawn.
+            inputs: the paths of this call's images, which stay even if the last call placed them.
+        """
         self._refuse_others(pictures)  # finding proposals may have taken hours
         manifest = self._manifest()
         for name in FILES:
             (self.path / name).unlink(missing_ok=True)
         drawn = manifest["pictures"] if manifest else self._marked_pictures()
-        for path in filter(is_marked, (self.path / name for name in drawn)):
-            path.unlink()
+        placed = manifest.get("placed", {}) if manifest else {}
+        in_use = set(map(_entry, inputs)) if placed else ()
+        for name in drawn:
+            path = self.path / name
+            if name in placed:
+                if _entry(path) not in in_use and Placed(*placed[name]).is_removable(path):
+                    path.unlink()
+            elif name not in keep and is_marked(path):
+                path.unlink()
         for folder in sorted(
             {self.path / f for name in drawn for f in Path(name).parents[:-1]}, reverse=True
         ):
@@ -82,14 +99,26 @@ class PredictFolder:
         self._pictures = pictures
         self._write_manifest({})
 
-    def save_picture(self, picture: Image.Image, name: str) -> None:
+    def save_picture(self, picture: Image.Image, name: str, stamp: str = "") -> None:
+        """`stamp` stands for all that the picture was made from, in 20 characters."""
         with atomic_write(self.path / name, durable=False) as file:
-            picture.save(file, "JPEG", quality=92, subsampling=0, comment=MARK)
+            picture.save(file, "JPEG", quality=92, subsampling=0, comment=MARK + stamp.encode())
 
-    def publish(self, skipped: Mapping[str, str]) -> None:
-        """Move the staged results into the folder, with a table of the `skipped` files and their reasons."""
-        if skipped:
-            (self.staging / SKIPPED).write_bytes(_table(skipped))
+    def has_picture(self, name: str, stamp: str) -> bool:
+        with suppress(OSError), open(self.path / name, "rb") as file:
+            return MARK + stamp.encode() in file.read(100)
+        return False
+
+    def place(self, photos: Mapping[str, Placed]) -> None:
+        """Fill the class folders. The manifest comes first, so that a kill leaves no file unlisted."""
+        self._refuse([name for name in photos if os.path.lexists(self.path / name)] + self._blocked(photos))
+        self._placed = photos
+        self._write_manifest({})
+        for name, photo in track(photos.items(), "Filling class folders", len(photos)):
+            photo.write(self.path / name)
+
+    def publish(self) -> None:
+        """Move the staged results into the folder."""
         self._refuse_others(())
         names = [name for name in FILES if (self.staging / name).exists()]
         self._write_manifest({name: file_digest(self.staging / name) for name in names})
@@ -108,7 +137,8 @@ class PredictFolder:
         return manifest
 
     def _write_manifest(self, files: Mapping[str, str]) -> None:
-        manifest = {"version": VERSION, "files": files, "pictures": list(self._pictures)}
+        listed = [*self._pictures, *self._placed]
+        manifest = {"version": VERSION, "files": files, "pictures": listed, "placed": self._placed}
         write_text(self._manifest_file, json.dumps(manifest))
 
     def _refuse_others(self, pictures: Sequence[str]) -> None:
@@ -116,12 +146,19 @@ class PredictFolder:
         ours = self._our_files() if present else ()
         others = [name for name in present if name not in ours]
         others += [p for p in pictures if os.path.lexists(self.path / p) and not is_marked(self.path / p)]
-        folders = {Path(), *(parent for name in pictures for parent in Path(name).parents)}
-        others += [str(f) for f in folders if os.path.lexists(self.path / f) and not (self.path / f).is_dir()]
+        self._refuse(others + self._blocked(pictures))
+
+    def _blocked(self, names: Iterable[str]) -> list[str]:
+        """The files that lie where these need a folder."""
+        folders = {Path(), *(parent for name in names for parent in Path(name).parents)}
+        return [str(f) for f in folders if os.path.lexists(self.path / f) and not (self.path / f).is_dir()]
+
+    def _refuse(self, others: Sequence[str]) -> None:
         if others:
             raise InputError(
                 f"{join_truncated(self.path / name for name in others)} would be overwritten, and "
-                "cpe predict cannot tell that it wrote them. Move them away, or choose another --output"
+                "cpe predict cannot tell that it wrote them, or that they are not your only copies. "
+                "Move them away, or choose another --output"
             )
 
     def _our_files(self) -> list[str]:
@@ -139,16 +176,14 @@ class PredictFolder:
         return [path.relative_to(self.path).as_posix() for path in paths if is_marked(path)]
 
 
-def is_marked(path: str | Path) -> bool:
-    """Whether it is a picture that `cpe predict` drew."""
-    with suppress(OSError), open(path, "rb") as file:
-        return MARK in file.read(100)
-    return False
+def _entry(path: str | Path) -> Path:
+    """One name for a folder's entry, however the folder is reached. The entry itself may be a link."""
+    return Path(path).parent.resolve() / Path(path).name
 
 
 def _is_inside(name: str) -> bool:
     parts = Path(name).parts
-    return len(parts) > 1 and parts[0] in (PICTURES, EXPLAINED) and ".." not in parts
+    return len(parts) > 1 and parts[0] in (PICTURES, EXPLAINED, BY_CLASS) and ".." not in parts
 
 
 def _describes(path: Path, pictures: set[str]) -> bool:
@@ -165,11 +200,3 @@ def _describes(path: Path, pictures: set[str]) -> bool:
             elif line != b"]\n":
                 return False
     return all(f"{PICTURES}/{output_stems([json.loads(n)])[0]}.jpg".casefold() in pictures for n in names)
-
-
-def _table(skipped: Mapping[str, str]) -> bytes:
-    """A name such as =1.jpg is written ./=1.jpg: the same file, which no spreadsheet takes for a formula."""
-    text = io.StringIO()
-    rows = [(re.sub(r"^(?=[=+\-@\s])", "./", name), reason) for name, reason in skipped.items()]
-    csv.writer(text).writerows([("file", "reason"), *rows])
-    return text.getvalue().encode("utf-8-sig", "backslashreplace")

@@ -16,7 +16,15 @@ from tests.pip_route import ROOT, copy_source
 
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 HOMES = PYPROJECT["tool"]["setuptools"]["package-dir"]
-DECLARED = {canonicalize_name(Requirement(line).name) for line in PYPROJECT["project"]["dependencies"]}
+EXTRAS = [
+    line
+    for name, lines in PYPROJECT["project"]["optional-dependencies"].items()
+    if name != "dev"
+    for line in lines
+]
+DECLARED = {
+    canonicalize_name(Requirement(line).name) for line in PYPROJECT["project"]["dependencies"] + EXTRAS
+}
 
 
 def test_an_installed_copy_is_whole_and_trains_and_evaluates(options, tmp_path):

@@ -1,4 +1,4 @@
-"""Using a trained run on many images: drawing its detections, and exporting them as a dataset."""
+"""Using a trained run on many images: counting and drawing its detections, and exporting them or the model."""
 
 import logging
 import os
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 EXPORT_FORMATS = ("coco", "voc", "yolo")
+CLASS_FOLDERS = ("copy", "link")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Written:
     Args:
         path: the main file: detections.json, or the one that other tools open an export by.
         images: how many images were processed.
-        boxes: how many boxes were drawn or exported.
+        boxes: how many boxes were counted or exported.
         skipped: the names of the files that `predict_images` could not use. skipped.csv has the reasons.
     """
 
@@ -42,31 +43,38 @@ def predict_images(
     output: StrPath,
     *,
     threshold: float | None = None,
+    pictures: bool = True,
+    class_folders: str | None = None,
     explain: bool = False,
     proposals: StrPath | None = None,
     device: str = "auto",
     trust_code: bool = False,
 ) -> Written:
-    """Detect in many images, and write detections.json and pictures/. This is `cpe predict`.
+    """Detect in many images, and write counts, boxes and pictures. This is `cpe predict`.
+
+    A second call, as after an interruption or with another threshold, does not detect again.
 
     Args:
         run: a run folder, or its `Detector`.
         inputs: images, folders or datasets, or one of them.
         output: the folder to write to. An earlier call's files there are replaced.
-        threshold: draw every box that scores this or more, in place of the run's confident boxes.
+        threshold: use every box that scores this or more, in place of the run's confident boxes.
+        pictures: draw the boxes on each image, in pictures/.
+        class_folders: copy or link, to put the photos into a folder for each class under by_class/.
         explain: also draw the strips and the contrast of the best boxes.
         proposals: a proposal file, in place of the built-in search.
         device, trust_code: as for `Detector`, when `run` is a folder.
     """
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise InputError(f"--threshold is {threshold:g}, and must be from 0 to 1")
+    _check_threshold(threshold)
+    if class_folders is not None:
+        check_choice("class_folders", class_folders, CLASS_FOLDERS)
     if not (specs := as_list(inputs)):
         raise InputError("no images are given")
 
     from detectron2_ext.data.checks import check_left_out
     from detectron2_ext.evaluation.evaluate import DETECTIONS
 
-    from ..predict import gather, list_reasons, predict
+    from ..predict import Choices, gather, list_reasons, predict
 
     folder = as_path(output)
     dataset, detector = gather(specs, folder), _as_detector(run, device, trust_code)
@@ -75,9 +83,10 @@ def predict_images(
     if threshold is None and not detector.thresholds:
         logger.warning(
             f"{detector.run} has not been evaluated on tagged images, so it has no thresholds. Boxes with "
-            "half the score of their image's best are drawn. --threshold sets your own."
+            "half the score of their image's best are used. --threshold sets your own."
         )
-    summary = predict(detector, dataset, folder, threshold, explain, os.fspath(proposals or ""))
+    choices = Choices(threshold, pictures, explain, class_folders, os.fspath(proposals or ""))
+    summary = predict(detector, dataset, folder, choices)
     if summary.unusable:
         logger.warning(f"these images cannot be used:\n  {list_reasons(summary.unusable)}")
     return Written(folder / DETECTIONS, summary.images, summary.boxes, (*summary.unusable, *dataset.left_out))
@@ -89,6 +98,7 @@ def export_boxes(
     output: StrPath,
     *,
     format: str,
+    threshold: float | None = None,
     link: bool = False,
     proposals: StrPath | None = None,
     device: str = "auto",
@@ -101,11 +111,14 @@ def export_boxes(
         dataset: the images. Their tags, where known, limit the boxes.
         output: a new or empty folder.
         format: coco, voc or yolo.
+        threshold: use every box that scores this or more, in place of the run's confident boxes. Each tag
+            keeps its best box in any case.
         link: link to the images, in place of copying them.
         proposals: a proposal file, in place of the built-in search.
         device, trust_code: as for `Detector`, when `run` is a folder.
     """
     check_choice("format", format, EXPORT_FORMATS)
+    _check_threshold(threshold)
 
     from ..detector import Detector
     from ..export import export
@@ -114,9 +127,33 @@ def export_boxes(
         device, trust_code, run = run.cfg.MODEL.DEVICE, bool(run.cfg.IMPORTS), run.run
     spec, proposal_file = os.fspath(dataset), os.fspath(proposals or "")
     path, results = export(
-        as_path(run), spec, format, as_path(output), link, proposal_file, device, trust_code
+        as_path(run), spec, format, as_path(output), link, proposal_file, device, trust_code, threshold
     )
     return Written(path, len(results.detections), sum(map(len, results.detections)))
+
+
+def export_model(
+    run: "StrPath | Detector", output: StrPath, *, threshold: float | None = None, trust_code: bool = False
+) -> Path:
+    """Write the detector as one ONNX file, and return its path. This is `cpe export --format onnx`.
+
+    Args:
+        run: a run folder of `cpe fit`'s default recipe, or its `Detector`.
+        output: the file. Only an earlier export is replaced.
+        threshold: the threshold of every class in the file's metadata, in place of the run's.
+        trust_code: as for `Detector`, when `run` is a folder.
+    """
+    _check_threshold(threshold)
+
+    from ..onnx_export import export_onnx
+
+    export_onnx(_as_detector(run, "cpu", trust_code), as_path(output), threshold)
+    return as_path(output)
+
+
+def _check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"--threshold is {threshold:g}, and must be from 0 to 1")
 
 
 def _as_detector(run: "StrPath | Detector", device: str, trust_code: bool) -> "Detector":

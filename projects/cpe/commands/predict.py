@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..api.inference import predict_images
+from ..api.inference import CLASS_FOLDERS, predict_images
 from .flags import add_device, add_trust_code
 
 
@@ -11,13 +11,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a trained run's folder")
     parser.add_argument("inputs", metavar="IMAGES_OR_DATASET", nargs="+", help="images, folders or datasets")
     parser.add_argument(
-        "--output", metavar="DIR", type=Path, required=True, help="for detections.json and pictures/"
+        "--output", metavar="DIR", type=Path, required=True, help="for counts, boxes and pictures"
     )
     parser.add_argument(
         "--threshold",
         metavar="T",
         type=float,
-        help="draw every box that scores T or more, in place of the run's confident boxes",
+        help="use every box that scores T or more, in place of the run's confident boxes",
+    )
+    parser.add_argument("--no-pictures", action="store_true", help="draw nothing, which is faster")
+    parser.add_argument(
+        "--class-folders",
+        choices=CLASS_FOLDERS,
+        help="also put copies of the photos, or links to them, into a folder for each class",
     )
     parser.add_argument(
         "--explain", action="store_true", help="also draw the strips and contrast of boxes and object parts"
@@ -33,16 +39,24 @@ def run(args: argparse.Namespace) -> None:
         args.inputs,
         args.output,
         threshold=args.threshold,
+        pictures=not args.no_pictures,
+        class_folders=args.class_folders,
         explain=args.explain,
         proposals=args.proposals,
         device=args.device,
         trust_code=args.trust_code,
     )
 
-    from ..predict_folder import EXPLAINED, PICTURES, SKIPPED
+    from ..class_folders import BY_CLASS
+    from ..predict_folder import EXPLAINED, PICTURES
+    from ..tables import BOXES, COUNTS, SKIPPED
 
     folder = written.path.parent
-    print(f"Images: {written.images}. Boxes drawn: {written.boxes}, in {folder / PICTURES}")
+    boxes = f": {written.boxes}" if args.no_pictures else f" drawn: {written.boxes}, in {folder / PICTURES}"
+    print(f"Images: {written.images}. Boxes{boxes}")
+    print(f"They are counted in {folder / COUNTS}, and listed in {folder / BOXES}")
+    if args.class_folders:
+        print(f"The photos of each class are in {folder / BY_CLASS}")
     if args.explain:
         print(f"Their strips and contrast are in {folder / EXPLAINED}")
     print(f"All boxes are in {written.path}")

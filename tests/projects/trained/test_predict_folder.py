@@ -89,7 +89,8 @@ def test_bad_true_boxes_do_not_stop_it(cpe, trained, card, out, width, bbox):
 
 @pytest.mark.parametrize("used", [False, True])
 @pytest.mark.parametrize(
-    "name", ["detections.json", "detections.spare.json", "detections.classes.json", "skipped.csv"]
+    "name",
+    ["detections.json", "detections.spare.json", "detections.classes.json", "skipped.csv", "counts.csv"],
 )
 def test_a_file_of_the_users_is_refused(cpe, trained, card, out, name, used):
     out.mkdir()
@@ -114,6 +115,8 @@ def test_a_second_call_leaves_only_its_own_files_and_the_users(cpe, trained, car
     cpe("predict", trained, card, "--output", out)
     if not manifest:
         shutil.rmtree(out / ".cpe-predict")
+        for table in out.glob("*.csv"):
+            table.unlink()
     users = {"pictures/mine.jpg": (card / "a.jpg").read_bytes(), "notes.txt": b"keep"}
     if manifest:
         users["pictures/favourite.jpg"] = (out / "pictures/a.jpg").read_bytes()
@@ -133,7 +136,8 @@ def test_without_a_manifest_detections_of_other_images_are_refused(cpe, trained,
 
 
 def test_a_call_that_is_cut_off_leaves_no_mix(cpe, trained, card, photos, out, monkeypatch):
-    (card / "c.mov").touch()
+    monkeypatch.setenv("CPE_CACHE", str(out.with_name("cache")))
+    (card / "c.nef").touch()
     cpe("predict", trained, card, "--output", out)
     first, calls, detect = contents(out), iter([1]), inference.detect_one
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
