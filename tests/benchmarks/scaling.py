@@ -20,7 +20,6 @@ from tests.benchmarks.many_detections import DETECTIONS, write_foreign, write_ru
 from tests.benchmarks.run import PHOTO
 
 TINY_FIT = ("MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", "", "SOLVER.MIN_ITER", 1)
-TINY_FIT += ("MODEL.MASKS.SIDE", 256, "MODEL.MASKS.POINTS", 4)
 
 
 def measure(name, folder, *arguments):
@@ -41,7 +40,7 @@ def commands(folder, data):
     run, once = folder / "run", ("SOLVER.EPOCHS", 1, "INPUT.SIDES_TRAIN", 160, "INPUT.SIDES_TEST", 160)
     yield "check", data
     yield "proposals", data, "--output", folder / "boxes.store"
-    yield "fit", data, "--output", folder / "fit", "--set", *TINY_FIT, *once
+    yield "fit", data, "--output", folder / "fit", "--config", "fit_no_masks.yaml", "--set", *TINY_FIT, *once
     yield (
         *("train", "--config-file", "demo.yaml", "DATASETS.TRAIN", data, "DATASETS.TEST", data),
         *("OUTPUT_DIR", run, "SOLVER.MAX_ITER", 10**6, *once),
