@@ -28,6 +28,7 @@ dependencies:
   - platformdirs
   - tabulate>=0.9
   - wcwidth
+  - av>=19
   - onnx
   - protobuf
   - pip

@@ -35,8 +35,10 @@ class DetectionCache:
 
     def path(self, item: Item) -> Path:
         record, proposals = item.record, item.proposals()
-        boxes = "" if proposals is None else hashlib.sha256(proposals.astype("<f4").tobytes()).hexdigest()
-        name = f"{record.cache_key}_{record.width}x{record.height}_detections{boxes[:20]}.safetensors"
+        key = hashlib.sha256(record.cache_key.encode())
+        if proposals is not None:
+            key.update(b" with proposals " + proposals.astype("<f4").tobytes())
+        name = f"{key.hexdigest()[:32]}_{record.width}x{record.height}_detections.safetensors"
         return self.folder / name[:2] / name
 
     def read(self, item: Item) -> tuple[Detections, ...] | None:

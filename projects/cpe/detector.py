@@ -109,18 +109,19 @@ class Detector:
         A list of images gives a list. An iterator gives an iterator, which holds only a few images at a time.
         """
         if not isinstance(image, list | tuple | Iterator):
-            return self._detect(*self._load(image, proposals))
+            return self._detect(*self.load(image, proposals))
         if proposals is not None:
             raise InputError("proposals belong to one image, so call the detector on each image in turn")
         # An iterator may close or overwrite an image when it is asked for the next.
         images = (x if isinstance(x, str | os.PathLike) else _pixels(x, self.stretch).copy() for x in image)
-        predictions = (self._detect(*loaded) for loaded in prefetch(self._load, images, 1))
+        predictions = (self._detect(*loaded) for loaded in prefetch(self.load, images, 1))
         return predictions if isinstance(image, Iterator) else list(predictions)
 
     def _detect(self, pixels: np.ndarray, sample: Sample) -> Prediction:
         return self.prediction(pixels, detect_one(self.model, sample)[0])
 
-    def _load(self, image: AnyImage, proposals: np.ndarray | None = None) -> tuple[np.ndarray, Sample]:
+    def load(self, image: AnyImage, proposals: np.ndarray | None = None) -> tuple[np.ndarray, Sample]:
+        """The image's pixels and the model's input. Proposals are searched for if they are needed."""
         pixels = _pixels(image, self.stretch)
         if proposals is not None:
             proposals = _checked(proposals, pixels)

@@ -1,7 +1,8 @@
-"""Detecting in many images. All boxes are saved, and the confident ones counted and drawn."""
+"""Detecting in many images and videos. All boxes are saved, and the confident ones counted and drawn."""
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from detectron2_ext.data.folders import NothingReadable
 from detectron2_ext.data.images import ImageError, usable_images
 from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.load import load_dataset, load_with_usable_boxes
-from detectron2_ext.data.our_output import is_marked
+from detectron2_ext.data.parsing import file_digest
+from detectron2_ext.data.video import expected_frames, write_video
 from detectron2_ext.engine.detection_cache import DetectionCache
 from detectron2_ext.engine.inference import Detected, detect_each
 from detectron2_ext.engine.loader import Item
@@ -29,7 +31,8 @@ from detectron2_ext.utils.progress import prefetch
 from .class_folders import ClassFolders, check_links
 from .detector import Detector
 from .explain import explain, find_explainer
-from .predict_folder import EXPLAINED, PICTURES, PredictFolder
+from .predict_folder import EXPLAINED, PICTURES, VIDEOS, PredictFolder, is_drawing
+from .predict_video import detect_in_video, take_videos
 from .strip_figure import draw_explanations
 from .tables import Tables, open_tables, write_skipped
 
@@ -46,6 +49,7 @@ class Choices:
     explain: bool = False
     class_folders: str | None = None
     proposal_file: str = ""
+    fps: float = 0
 
 
 @dataclass
@@ -54,11 +58,12 @@ class Summary:
 
     images: int  # that were done
     boxes: int  # that were counted
-    unusable: dict[str, str]  # the reason, by the image's name
+    unusable: dict[str, str]  # the reason, by the file's name
+    frames: int = 0  # of videos, that were done
 
 
-def gather(specs: Sequence[str], output: Path) -> Dataset:
-    """One dataset as it is, or the images of several, named from their common folder."""
+def gather(specs: Sequence[str], output: Path) -> tuple[Dataset, list[Record]]:
+    """One dataset as it is, or the images of several, named from their common folder. Then their videos."""
     datasets = [_load(spec, boxes=len(specs) == 1) for spec in specs]
     dataset = datasets[0]
     if len(datasets) > 1:
@@ -69,16 +74,17 @@ def gather(specs: Sequence[str], output: Path) -> Dataset:
         records = tuple(Record(*row, None) for row in zip(image_ids(names), names, paths, strict=True))
         left_out = tuple(Path(os.path.relpath(path, root)).as_posix() for path in unread)
         dataset = Dataset(join_truncated(specs), root, "voc07", (), (), records, None, left_out)
-    if not dataset.records:
+    dataset, videos = take_videos(dataset)
+    if not (dataset.records or videos):
         raise NothingReadable(Path(dataset.source), dataset.left_out)
 
     # The output may lie inside an input folder, and hold an earlier call's pictures.
-    ours = tuple(os.path.realpath(output / folder) + os.sep for folder in (PICTURES, EXPLAINED))
-    paths = [record.path for record in dataset.records]
-    dataset = dataset.without({p for p in paths if os.path.realpath(p).startswith(ours) and is_marked(p)})
-    if not dataset.records:
+    ours = tuple(os.path.realpath(output / folder) + os.sep for folder in (PICTURES, EXPLAINED, VIDEOS))
+    paths = [record.path for record in (*dataset.records, *videos)]
+    drawn = {path for path in paths if os.path.realpath(path).startswith(ours) and is_drawing(path)}
+    if drawn.issuperset(paths):
         raise InputError(f"{dataset.name} holds only pictures that cpe predict drew")
-    return dataset
+    return dataset.without(drawn), [video for video in videos if video.path not in drawn]
 
 
 def _load(spec: str, boxes: bool) -> Dataset:
@@ -95,19 +101,33 @@ def _load(spec: str, boxes: bool) -> Dataset:
         return Dataset(spec, str(error.folder), "voc07", (), (), (), None, error.left_out)
 
 
-def predict(detector: Detector, dataset: Dataset, output: Path, choices: Choices) -> Summary:
-    """Write everything under `output`, in place of an earlier call's. Unusable images are skipped."""
-    return _Job(detector, dataset, PredictFolder(output), choices).run()
+def predict(
+    detector: Detector, dataset: Dataset, videos: list[Record], output: Path, choices: Choices
+) -> Summary:
+    """Write everything under `output`, in place of an earlier call's. Unusable files are skipped."""
+    return _Job(detector, dataset, videos, PredictFolder(output), choices).run()
 
 
 class _Job:
     """One call. A thread decodes the next images, and another draws the last ones, while the model runs."""
 
-    def __init__(self, detector: Detector, dataset: Dataset, folder: PredictFolder, choices: Choices):
+    def __init__(
+        self,
+        detector: Detector,
+        dataset: Dataset,
+        videos: list[Record],
+        folder: PredictFolder,
+        choices: Choices,
+    ):
         self.detector, self.dataset, self.folder, self.choices = detector, dataset, folder, choices
         self.explainer = find_explainer(detector) if choices.explain else None
-        stems = output_stems(record.name for record in dataset.records)
-        self.stems = dict(zip((record.id for record in dataset.records), stems, strict=True))
+        self.videos = videos
+        names = [record.name for record in dataset.records] + [
+            video.name.rpartition(".")[0] for video in videos
+        ]
+        self.stems = dict(
+            zip((each.id for each in (*dataset.records, *videos)), output_stems(names), strict=True)
+        )
         self.class_folders = ClassFolders(detector.classes, link=choices.class_folders == "link")
         self.cache = DetectionCache(detector.model, detector.mapper)
         self.summary = Summary(0, 0, {})
@@ -117,17 +137,23 @@ class _Job:
         detector, dataset, folder, summary = self.detector, self.dataset, self.folder, self.summary
         kinds = [PICTURES] * self.choices.pictures + [EXPLAINED] * self.choices.explain
         pictures = [self._name(kind, record) for kind in kinds for record in dataset.records]
+        pictures += [self._name(VIDEOS, video) for video in self.videos if self.choices.pictures]
         with folder.claim(pictures):
             if self.class_folders.link:
                 check_links(folder.staging.parent)
             split = _usable_split(detector, dataset, self.choices.proposal_file, summary.unusable)
+            videos = self._usable_videos()
+            if not (split.dataset.records or videos):
+                raise _no_usable_image(dataset, summary.unusable)
             for item in split.items() if self.choices.pictures else ():
                 if folder.has_picture(name := self._name(PICTURES, item.record), self._stamp(item)):
                     self.drawn.add(name)
-            folder.clear(pictures, self.drawn, (record.path for record in dataset.records))
-            with open_tables(folder.staging, detector.classes) as tables:
+            folder.clear(pictures, self.drawn, (each.path for each in (*dataset.records, *videos)))
+            with open_tables(folder.staging, detector.classes, timed=bool(videos)) as tables:
                 rows = self._images(split, tables)
                 stream_results(folder.staging / DETECTIONS, split.dataset, detector.model, rows)
+                for video in videos:
+                    self._video(video, tables)
                 unread = {name: f"{unread_kind(name)} files are not read" for name in dataset.left_out}
                 for name, reason in (skipped := summary.unusable | unread).items():
                     tables.add_skipped(name, reason)
@@ -135,7 +161,7 @@ class _Job:
                 write_skipped(folder.staging, skipped)
             folder.place(self.class_folders.placed)
             folder.publish()
-        if not summary.images:
+        if not (summary.images or summary.frames):
             raise _no_usable_image(dataset, summary.unusable)
         return summary
 
@@ -157,12 +183,43 @@ class _Job:
             self.summary.boxes += len(shown)
             yield result.detections, result.spare
 
+    def _usable_videos(self) -> list[Record]:
+        for video in self.videos:
+            try:
+                if self.choices.proposal_file:
+                    raise ImageError(video.path, "--proposals has no boxes for a video")
+                expected_frames(video.path, self.choices.fps)
+            except ImageError as error:
+                self.summary.unusable[video.name] = error.reason
+        return [video for video in self.videos if video.name not in self.summary.unusable]
+
+    def _video(self, video: Record, tables: Tables) -> None:
+        """Count and draw its sampled frames. Those before any damage are kept."""
+        labels: set[int] = set()
+        with ExitStack() as stack:
+            path, fps = self.folder.path / self._name(VIDEOS, video), self.choices.fps
+            add = stack.enter_context(write_video(path, fps)) if self.choices.pictures else None
+            for result in detect_in_video(self.detector, self.cache, video, fps):
+                if isinstance(result, ImageError):
+                    self.summary.unusable[video.name] = result.reason
+                    continue
+                frame, detections = result
+                tables.add(video.name, detections, shown := self._shown(detections), frame.seconds)
+                if add:
+                    add(self.detector.prediction(frame.pixels, shown).draw(), frame.seconds)
+                labels.update(shown.classes.tolist())
+                self.summary.frames += 1
+                self.summary.boxes += len(shown)
+        if self.choices.class_folders:
+            video = replace(video, digest="" if self.class_folders.link else file_digest(video.path))
+            self.class_folders.add(video, self.stems[video.id], list(labels))
+
     def _shown(self, detections: Detections) -> Detections:
         detector = self.detector
         return detections[passing(detections, detector.classes, detector.thresholds, self.choices.threshold)]
 
     def _name(self, kind: str, record: Record) -> str:
-        return f"{kind}/{self.stems[record.id]}.jpg"
+        return f"{kind}/{self.stems[record.id]}.{'mp4' if kind == VIDEOS else 'jpg'}"
 
     def _stamp(self, item: Item) -> str:
         sources = self.cache.model_key, self.cache.path(item).name
@@ -203,7 +260,7 @@ def _usable_split(detector: Detector, dataset: Dataset, proposal_file: str, reas
         reasons |= {names[error.path]: error.reason for error in errors}
         dataset = dataset.without({error.path for error in errors})
         if not dataset.records:
-            raise _no_usable_image(dataset, reasons)
+            return Split(dataset, None)
         try:
             return detector.add_proposals(dataset, proposal_file)
         except ImageError as error:  # the file went or changed during the search

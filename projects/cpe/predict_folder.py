@@ -1,8 +1,8 @@
 """The output folder of `cpe predict`, and which files in it are ours to replace.
 
-Pictures carry a mark. The other files cannot, so `.cpe-predict/manifest.json` lists them:
+Pictures and videos carry a mark. The other files cannot, so `.cpe-predict/manifest.json` lists them:
 {"version": 2, "files": {name: SHA-256}, "pictures": [relative paths], "placed": {relative path: Placed}}.
-"pictures" also names the files in class folders. Version 1 has no "placed". A folder without a manifest
+"pictures" also names videos and placed files. Version 1 has no "placed". A folder without a manifest
 is recognised by its detections, which must be of the marked pictures beside them.
 """
 
@@ -21,6 +21,7 @@ from PIL import Image
 from detectron2_ext.data.file_names import output_stems
 from detectron2_ext.data.our_output import MARK, is_marked
 from detectron2_ext.data.parsing import file_digest
+from detectron2_ext.data.video import is_marked_video
 from detectron2_ext.evaluation.evaluate import ABOUT, DETECTIONS, SCORES
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.files import atomic_write, write_text
@@ -29,7 +30,7 @@ from detectron2_ext.utils.progress import track
 from .class_folders import BY_CLASS, Placed
 from .tables import BOXES, COUNTS, SKIPPED
 
-PICTURES, EXPLAINED = "pictures", "explained"
+PICTURES, EXPLAINED, VIDEOS = "pictures", "explained", "videos"
 SPARE, CLASSES = "detections.spare.json", "detections.classes.json"
 # detections.json comes last: it says that the call finished.
 FILES = (SKIPPED, COUNTS, BOXES, SPARE, CLASSES, DETECTIONS)
@@ -86,7 +87,7 @@ class PredictFolder:
             if name in placed:
                 if _entry(path) not in in_use and Placed(*placed[name]).is_removable(path):
                     path.unlink()
-            elif name not in keep and is_marked(path):
+            elif name not in keep and is_drawing(path):
                 path.unlink()
         for folder in sorted(
             {self.path / f for name in drawn for f in Path(name).parents[:-1]}, reverse=True
@@ -145,7 +146,7 @@ class PredictFolder:
         present = [name for name in FILES if os.path.lexists(self.path / name)]
         ours = self._our_files() if present else ()
         others = [name for name in present if name not in ours]
-        others += [p for p in pictures if os.path.lexists(self.path / p) and not is_marked(self.path / p)]
+        others += [p for p in pictures if os.path.lexists(self.path / p) and not is_drawing(self.path / p)]
         self._refuse(others + self._blocked(pictures))
 
     def _blocked(self, names: Iterable[str]) -> list[str]:
@@ -176,6 +177,11 @@ class PredictFolder:
         return [path.relative_to(self.path).as_posix() for path in paths if is_marked(path)]
 
 
+def is_drawing(path: str | Path) -> bool:
+    """Whether it is a picture or a video that `cpe predict` drew."""
+    return is_marked_video(path) if Path(path).suffix == ".mp4" else is_marked(path)
+
+
 def _entry(path: str | Path) -> Path:
     """One name for a folder's entry, however the folder is reached. The entry itself may be a link."""
     return Path(path).parent.resolve() / Path(path).name
@@ -183,7 +189,7 @@ def _entry(path: str | Path) -> Path:
 
 def _is_inside(name: str) -> bool:
     parts = Path(name).parts
-    return len(parts) > 1 and parts[0] in (PICTURES, EXPLAINED, BY_CLASS) and ".." not in parts
+    return len(parts) > 1 and parts[0] in (PICTURES, EXPLAINED, VIDEOS, BY_CLASS) and ".." not in parts
 
 
 def _describes(path: Path, pictures: set[str]) -> bool:

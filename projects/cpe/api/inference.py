@@ -1,6 +1,7 @@
-"""Using a trained run on many images: counting and drawing its detections, and exporting them or the model."""
+"""Using a trained run: counting and drawing its detections, and exporting them or the model."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 EXPORT_FORMATS = ("coco", "voc", "yolo")
 CLASS_FOLDERS = ("copy", "link")
+FPS = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,14 @@ class Written:
         images: how many images were processed.
         boxes: how many boxes were counted or exported.
         skipped: the names of the files that `predict_images` could not use. skipped.csv has the reasons.
+        frames: how many frames of videos were processed.
     """
 
     path: Path
     images: int
     boxes: int
     skipped: tuple[str, ...] = ()
+    frames: int = 0
 
 
 def predict_images(
@@ -45,27 +49,31 @@ def predict_images(
     threshold: float | None = None,
     pictures: bool = True,
     class_folders: str | None = None,
+    fps: float = FPS,
     explain: bool = False,
     proposals: StrPath | None = None,
     device: str = "auto",
     trust_code: bool = False,
 ) -> Written:
-    """Detect in many images, and write counts, boxes and pictures. This is `cpe predict`.
+    """Detect in images and videos, and write counts, boxes and pictures. This is `cpe predict`.
 
     A second call, as after an interruption or with another threshold, does not detect again.
 
     Args:
         run: a run folder, or its `Detector`.
-        inputs: images, folders or datasets, or one of them.
+        inputs: images, videos, folders or datasets, or one of them.
         output: the folder to write to. An earlier call's files there are replaced.
         threshold: use every box that scores this or more, in place of the run's confident boxes.
-        pictures: draw the boxes on each image, in pictures/.
+        pictures: draw the boxes on each image and video, in pictures/ and videos/.
         class_folders: copy or link, to put the photos into a folder for each class under by_class/.
+        fps: how many frames to take from each second of a video. 0 takes all.
         explain: also draw the strips and the contrast of the best boxes.
         proposals: a proposal file, in place of the built-in search.
         device, trust_code: as for `Detector`, when `run` is a folder.
     """
     _check_threshold(threshold)
+    if not 0 <= fps < math.inf:
+        raise InputError(f"--fps is {fps:g}, and must be above 0, or 0 for every frame")
     if class_folders is not None:
         check_choice("class_folders", class_folders, CLASS_FOLDERS)
     if not (specs := as_list(inputs)):
@@ -77,7 +85,7 @@ def predict_images(
     from ..predict import Choices, gather, list_reasons, predict
 
     folder = as_path(output)
-    dataset, detector = gather(specs, folder), _as_detector(run, device, trust_code)
+    (dataset, videos), detector = gather(specs, folder), _as_detector(run, device, trust_code)
     for warning in check_left_out(dataset):
         logger.warning(warning)
     if threshold is None and not detector.thresholds:
@@ -85,11 +93,12 @@ def predict_images(
             f"{detector.run} has not been evaluated on tagged images, so it has no thresholds. Boxes with "
             "half the score of their image's best are used. --threshold sets your own."
         )
-    choices = Choices(threshold, pictures, explain, class_folders, os.fspath(proposals or ""))
-    summary = predict(detector, dataset, folder, choices)
+    choices = Choices(threshold, pictures, explain, class_folders, os.fspath(proposals or ""), fps)
+    summary = predict(detector, dataset, videos, folder, choices)
     if summary.unusable:
-        logger.warning(f"these images cannot be used:\n  {list_reasons(summary.unusable)}")
-    return Written(folder / DETECTIONS, summary.images, summary.boxes, (*summary.unusable, *dataset.left_out))
+        logger.warning(f"these files cannot be used:\n  {list_reasons(summary.unusable)}")
+    skipped = (*summary.unusable, *dataset.left_out)
+    return Written(folder / DETECTIONS, summary.images, summary.boxes, skipped, summary.frames)
 
 
 def export_boxes(

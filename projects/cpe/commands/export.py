@@ -7,6 +7,7 @@ from detectron2_ext.utils.errors import InputError
 
 from ..api.inference import EXPORT_FORMATS, export_boxes, export_model
 from .flags import add_device, add_trust_code
+from .predict import add_threshold
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,12 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", metavar="PATH", type=Path, required=True, help="a new or empty folder; for onnx, a file"
     )
-    parser.add_argument(
-        "--threshold",
-        metavar="T",
-        type=float,
-        help="use every box that scores T or more, in place of the run's confident boxes",
-    )
+    add_threshold(parser)
     parser.add_argument("--link", action="store_true", help="link to the images, in place of copying them")
     parser.add_argument("--proposals", metavar="FILE", default="", help="in place of the built-in search")
     add_device(parser)

@@ -1,29 +1,42 @@
-"""cpe predict: detect objects in images, and draw them."""
+"""cpe predict: detect objects in images and videos, and count and draw them."""
 
 import argparse
 from pathlib import Path
 
-from ..api.inference import CLASS_FOLDERS, predict_images
+from ..api.inference import CLASS_FOLDERS, FPS, predict_images
 from .flags import add_device, add_trust_code
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="RUN", help="a trained run's folder")
-    parser.add_argument("inputs", metavar="IMAGES_OR_DATASET", nargs="+", help="images, folders or datasets")
-    parser.add_argument(
-        "--output", metavar="DIR", type=Path, required=True, help="for counts, boxes and pictures"
-    )
+def add_threshold(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         metavar="T",
         type=float,
         help="use every box that scores T or more, in place of the run's confident boxes",
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="RUN", help="a trained run's folder")
+    parser.add_argument(
+        "inputs", metavar="IMAGES_OR_DATASET", nargs="+", help="images, videos, folders or datasets"
+    )
+    parser.add_argument(
+        "--output", metavar="DIR", type=Path, required=True, help="for counts, boxes and pictures"
+    )
+    add_threshold(parser)
     parser.add_argument("--no-pictures", action="store_true", help="draw nothing, which is faster")
     parser.add_argument(
         "--class-folders",
         choices=CLASS_FOLDERS,
         help="also put copies of the photos, or links to them, into a folder for each class",
+    )
+    parser.add_argument(
+        "--fps",
+        metavar="N",
+        type=float,
+        default=FPS,
+        help=f"frames to take from each second of a video (default {FPS:g}); 0 takes all",
     )
     parser.add_argument(
         "--explain", action="store_true", help="also draw the strips and contrast of boxes and object parts"
@@ -41,6 +54,7 @@ def run(args: argparse.Namespace) -> None:
         threshold=args.threshold,
         pictures=not args.no_pictures,
         class_folders=args.class_folders,
+        fps=args.fps,
         explain=args.explain,
         proposals=args.proposals,
         device=args.device,
@@ -48,17 +62,26 @@ def run(args: argparse.Namespace) -> None:
     )
 
     from ..class_folders import BY_CLASS
-    from ..predict_folder import EXPLAINED, PICTURES
+    from ..predict_folder import EXPLAINED, PICTURES, VIDEOS
     from ..tables import BOXES, COUNTS, SKIPPED
 
     folder = written.path.parent
-    boxes = f": {written.boxes}" if args.no_pictures else f" drawn: {written.boxes}, in {folder / PICTURES}"
-    print(f"Images: {written.images}. Boxes{boxes}")
+    done = f"Images: {written.images}." + (f" Video frames: {written.frames}." if written.frames else "")
+    if args.no_pictures:
+        print(f"{done} Boxes: {written.boxes}")
+    else:
+        places = [
+            str(folder / name)
+            for name, count in ((PICTURES, written.images), (VIDEOS, written.frames))
+            if count
+        ]
+        print(f"{done} Boxes drawn: {written.boxes}, in {' and '.join(places)}")
     print(f"They are counted in {folder / COUNTS}, and listed in {folder / BOXES}")
     if args.class_folders:
         print(f"The photos of each class are in {folder / BY_CLASS}")
     if args.explain:
         print(f"Their strips and contrast are in {folder / EXPLAINED}")
-    print(f"All boxes are in {written.path}")
+    if written.images:
+        print(f"All boxes {'of the images ' * bool(written.frames)}are in {written.path}")
     if written.skipped:
         print(f"Files skipped: {len(written.skipped)}, listed in {folder / SKIPPED}")
