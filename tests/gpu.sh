@@ -25,7 +25,7 @@ out=${OUT:-output/gpu}
 steps=${1:-tests bench train}
 for step in $steps; do
     case $step in
-    tests) $python -m pytest -k cuda tests/detectron2_ext/modeling ;;
+    tests) $python -m pytest -k cuda tests/cpe_core/test_dense_detector.py tests/detectron2_ext/modeling ;;
     bench) $python -m tests.benchmarks.run --devices cuda --model-only --weights "${VGG16-hub}" --output "$out/bench.json" ;;
     train) $python projects/cpe/train_net.py --config-file voc07.yaml --resume MODEL.BACKBONE.WEIGHTS "${VGG16-hub}" \
         DATASETS.TRAIN voc_2007_train DATASETS.TEST "[voc_2007_val, voc_2007_train]" \

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import pytest
@@ -75,6 +76,20 @@ def test_given_proposals_take_the_place_of_its_own(trained):
     output = trained(replace(bag, boxes=torch.cat([box + 1, torch.tensor([[0.0, 0, 4, 4]])]), labels=None))
     assert len(output.boxes) == 2 and iou(output.boxes[:1], box) > 0.85
     assert output.scores[0, label] > 0.3 and output.scores[1].max() < 0.1
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_on_cuda_it_trains_and_finds_the_same_boxes(trained):
+    head, bag = deepcopy(trained).cuda(), scene()
+    tensors = {name: value.cuda() for name, value in vars(bag).items() if torch.is_tensor(value)}
+    moved = Bag(**vars(bag) | tensors | {"pseudo_boxes": Seeds(*(x.cuda() for x in bag.pseudo_boxes))})
+    with torch.no_grad():
+        there, here = head(replace(moved, labels=None)), trained(replace(bag, labels=None))
+    torch.testing.assert_close(
+        *(x.boxes[x.scores.amax(1).argmax()].cpu() for x in (there, here)), atol=0.5, rtol=0
+    )
+    sum(head.train()(moved).losses.values()).backward()
+    assert head.project.weight.grad.isfinite().all() and head.project.weight.grad.any()
 
 
 def test_it_keeps_the_contract():
