@@ -32,6 +32,9 @@ CACHES = {
         r"[0-9a-f]{20}/[0-9a-f]{2}",
         r"[0-9a-f]{32}[\w-]*_\d+x\d+\w*\.safetensors",
     ),
+    "detections": Cache(
+        "each model's detections", r"[0-9a-f]{20}/[0-9a-f]{2}", r"[0-9a-f]{32}_\d+x\d+\.safetensors"
+    ),
     "masks": Cache(
         "SAM's masks", r"[0-9a-f]{20}/[0-9a-f]{2}", r"[0-9a-f]{32}[\w-]*_[0-9a-f]{20}\.safetensors"
     ),

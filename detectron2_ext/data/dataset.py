@@ -105,6 +105,11 @@ class Dataset:
         truth = self.truth and tuple(self.truth[row] for row in rows)
         return replace(self, records=tuple(self.records[row] for row in rows), truth=truth)
 
+    def untagged(self) -> "Dataset":
+        """The same images with no classes, tags or boxes."""
+        records = tuple(replace(record, tags=None) for record in self.records)
+        return replace(self, classes=(), category_ids=(), records=records, truth=None)
+
     def unsized(self) -> "Dataset":
         """Without the sizes that its annotations state, for uses in which no true box is placed."""
         return replace(self, records=tuple(replace(record, width=0, height=0) for record in self.records))

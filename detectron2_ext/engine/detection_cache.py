@@ -31,14 +31,14 @@ class DetectionCache:
         settings = (VERSION, model.device.type, mapper.choices, mapper.limit, _options(model), _code(model))
         weights = dict(model.named_buffers()) | model.state_dict()
         self.model_key = digest_of(settings, weights)
-        self.folder = cache_dir(f"maps/{self.model_key}")
+        self.folder = cache_dir(f"detections/{self.model_key}")
 
     def path(self, item: Item) -> Path:
         record, proposals = item.record, item.proposals()
         key = hashlib.sha256(record.cache_key.encode())
         if proposals is not None:
             key.update(b" with proposals " + proposals.astype("<f4").tobytes())
-        name = f"{key.hexdigest()[:32]}_{record.width}x{record.height}_detections.safetensors"
+        name = f"{key.hexdigest()[:32]}_{record.width}x{record.height}.safetensors"
         return self.folder / name[:2] / name
 
     def read(self, item: Item) -> tuple[Detections, ...] | None:

@@ -13,9 +13,9 @@ from detectron2_ext.utils.errors import plain_errors
 COMMANDS = {
     "check": "report what would spoil a run on a dataset",
     "fit": "train a detector on tagged images, with no config",
-    "predict": "detect objects in images, and draw them",
+    "predict": "detect, count and draw objects in images and videos",
     "report": "tabulate runs, and write each one's HTML page",
-    "export": "write pseudo boxes as COCO, VOC or YOLO",
+    "export": "write pseudo boxes as COCO, VOC or YOLO, or the model as ONNX",
     "train": "train or evaluate from a config file",
     "submit": "send training to a SLURM cluster",
     "proposals": "make or import box proposals",

@@ -77,8 +77,7 @@ def _with_usable_tags(dataset: Dataset, classes: tuple[str, ...]) -> Dataset:
             f"{dataset.name}: its tags ({join_truncated(unknown)}) are not the model's classes "
             f"({join_truncated(classes)}), so they are ignored"
         )
-        records = tuple(replace(record, tags=None) for record in dataset.records)
-        return replace(dataset, classes=(), category_ids=(), records=records)
+        return dataset.untagged()
     if unknown:
         logger.warning(
             f"{dataset.name}: the model does not know {join_truncated(unknown)}, so these get no boxes"

@@ -96,9 +96,14 @@ def _load(spec: str, boxes: bool) -> Dataset:
     if unread_kind(spec) and path.is_file():
         return Dataset(spec, str(path.parent), "voc07", (), (), (), None, (path.name,))
     try:
-        return load_with_usable_boxes(spec)[0] if boxes else load_dataset(spec, boxes=False)
+        dataset = load_with_usable_boxes(spec)[0] if boxes else load_dataset(spec, boxes=False)
     except NothingReadable as error:
         return Dataset(spec, str(error.folder), "voc07", (), (), (), None, error.left_out)
+    # Keywords or a sheet that happen to be in a folder of new photos must not renumber the model's classes.
+    subfolders = {record.name.partition("/")[0] for record in dataset.records}
+    if path.is_dir() and dataset.truth is None and subfolders.isdisjoint(dataset.classes):
+        return dataset.untagged()
+    return dataset
 
 
 def predict(

@@ -153,3 +153,13 @@ def test_the_second_of_two_at_once_is_refused(cpe, trained, card, out):
     with PredictFolder(out).claim([]), pytest.raises(SystemExit, match="another cpe predict"):
         cpe("predict", trained, card, "--output", out)
     assert not contents(out)
+
+
+def test_a_sheet_among_new_photos_leaves_the_models_category_ids(trained, photos, tmp_path, cpe):
+    (folder := tmp_path / "card").mkdir()
+    shutil.copy(photos[0], folder / "a.jpg")
+    (folder / "tags.csv").write_text("image,tags\na.jpg,redcap\n")
+    cpe("predict", trained, folder, "--output", tmp_path / "out")
+    rows = json.loads((tmp_path / "out/detections.json").read_text())
+    ids = {(row["category_name"], row["category_id"]) for row in rows}
+    assert ids == {("bluebill", 1), ("goldcrest", 2), ("redcap", 3)}
