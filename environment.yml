@@ -28,9 +28,6 @@ dependencies:
   - platformdirs
   - tabulate>=0.9
   - wcwidth
-  - av>=19
-  - onnx
-  - protobuf
   - pip
   - setuptools>=77
   # Tests, benchmarks and checks
@@ -41,8 +38,11 @@ dependencies:
   - ruff
   - mypy
   - pycocotools
-  - onnxruntime
   - pip:
       - pi-heif  # conda-forge has only pillow-heif, whose encoder is under the GPL
       - pillow-avif-plugin  # conda-forge builds Pillow without AVIF
       - import-linter>=2.6
+      - onnx  # the builds on conda-forge need another protobuf than its PyTorch does
+      - protobuf
+      - onnxruntime
+      - av>=19
