@@ -210,6 +210,8 @@ def _refuse(paths: Iterable[Path]) -> None:
 
 def check_free(folder: Path, names: Iterable[str | Path]) -> None:
     """Refuse if writing these files of the folder would replace one that is not ours."""
+    if folder.is_file():
+        raise InputError(f"{folder}: in the way, since it is a file and the output must be a folder")
     ours, paths = set(our_files(folder)), [folder / name for name in names]
     _refuse(above for path in paths for above in path.parents if above.is_file())
     _refuse(path for path in paths if os.path.lexists(path) and path not in ours)

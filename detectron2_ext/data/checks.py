@@ -93,7 +93,7 @@ def _class_warnings(dataset: Dataset) -> Iterator[str]:
     if rare := [f"{name} ({len(rows)})" for name, rows in images.items() if 0 < len(rows) < RARE]:
         yield (
             f"Fewer than {RARE} images are tagged {join_truncated(rare, 20)}. "
-            "So few rarely tell an object from its surroundings: expect poor boxes."
+            "That is usually too few to learn a class from: expect poor boxes."
         )
     if everywhere := [name for name, rows in images.items() if len(rows) == len(dataset.records)]:
         yield (

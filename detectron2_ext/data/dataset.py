@@ -73,13 +73,13 @@ class Dataset:
         classes: Sorted by name.
         category_ids: Each class's `category_id` in results: a COCO file's ids, otherwise 1..C.
         records: One for each image.
-        truth: One for each record; None when there are no true boxes.
+        truth: One for each record; None when there are no ground-truth boxes.
         left_out: Pictures and videos of kinds that are not read, relative to the image folder.
         notes: Sentences on how it was read: what was used, and what was ignored.
         copies: The paths of the records that repeat another's picture in a second class folder.
             All copies of a picture have all of its tags.
         why_unlabelled: For a folder whose labels are faulty or ambiguous, the cause and the remedy.
-            Such a folder can be detected in, and training refuses it with this message.
+            Prediction takes such a folder, and training refuses it with this message.
     """
 
     name: str
@@ -111,5 +111,5 @@ class Dataset:
         return replace(self, classes=(), category_ids=(), records=records, truth=None)
 
     def unsized(self) -> "Dataset":
-        """Without the sizes that its annotations state, for uses in which no true box is placed."""
+        """Without the sizes that its annotations state, for uses in which no ground-truth box is placed."""
         return replace(self, records=tuple(replace(record, width=0, height=0) for record in self.records))

@@ -1,6 +1,6 @@
 """A folder as a dataset: all of its images, and the choice of where their labels come from.
 
-A folder can always be detected in. So where its labels are ambiguous, or a file of them is faulty, it is read
+Prediction must take any folder. So where its labels are ambiguous, or a file of them is faulty, it is read
 as unlabelled, and Dataset.why_unlabelled holds the message with which training refuses it.
 """
 

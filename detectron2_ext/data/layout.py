@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from detectron2_ext.data.our_output import is_drawn, is_run_or_export, predicted_files
+from detectron2_ext.data.our_output import is_drawn, is_export, predicted_files, run_files
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
@@ -71,15 +71,16 @@ def image_ids(names: Sequence[str]) -> list[str]:
 
 def scan(folder: Path) -> Contents:
     names, ours = [], set()
-    predicted: set[str] = set()
+    written: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         prefix = "" if parent == str(folder) else f"{Path(parent).relative_to(folder).as_posix()}/"
-        if prefix and is_run_or_export(parent, files):
+        if prefix and is_export(files):
             ours.add(prefix[:-1])
             folders.clear()
             continue
+        written.update(prefix + name for name in run_files(parent, files))
         if ".cpe-predict" in folders:
-            predicted.update(prefix + name for name in predicted_files(parent))
+            written.update(prefix + name for name in predicted_files(parent))
         here = Path(os.path.realpath(parent))
         folders[:] = [
             name
@@ -88,7 +89,7 @@ def scan(folder: Path) -> Contents:
             and not here.is_relative_to(os.path.realpath(os.path.join(parent, name)))  # a link back up
         ]
         for name in (prefix + name for name in files if not name.startswith(".")):
-            if name in predicted or is_drawn(folder, name):
+            if name in written or is_drawn(folder, name):
                 ours.add(name.partition("/")[0])
             else:
                 names.append(name)

@@ -55,7 +55,7 @@ def load_dataset(spec: str, boxes: bool = True) -> Dataset:
 
 
 def load_with_usable_boxes(spec: str) -> tuple[Dataset, InputError | None]:
-    """The dataset with its true boxes or, if only they are at fault, without them and with the error."""
+    """The dataset with its boxes or, if only they are at fault, without them and with the error."""
     try:
         return load_dataset(spec), None
     except InputError as error:

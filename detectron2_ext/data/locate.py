@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from detectron2_ext.data.layout import files_under, is_image, stem
-from detectron2_ext.data.our_output import is_run_or_export
+from detectron2_ext.data.our_output import is_export
 from detectron2_ext.data.parsing import folded
 from detectron2_ext.data.spec import Spec, ambiguous
 from detectron2_ext.utils.errors import InputError, join_truncated
@@ -135,11 +135,7 @@ class ImageFinder:
     def _other_folders(self) -> list[Path]:
         names = () if self.spec.folder else sorted(self._listing(str(self._root))[0])
         folders = (self._root / name for name in names if not name.startswith(".") and not is_image(name))
-        return [
-            f
-            for f in filter(os.path.isdir, folders)
-            if not is_run_or_export(str(f), self._listing(str(f))[0])
-        ]
+        return [f for f in filter(os.path.isdir, folders) if not is_export(self._listing(str(f))[0])]
 
     def _count(self, folder: Path, names: Sequence[str]) -> int:
         return sum(bool(self._find(str(folder), name)) for name in names)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 MARK = b"Drawn by cpe predict"  # a JPEG comment in each picture that it draws
 DRAWN_FOLDERS = frozenset({"pictures", "explained"})
@@ -13,13 +13,20 @@ RESULT_FILES = re.compile(r"detections(\.\w+)?\.json|skipped\.csv|metrics\.json|
 EXPORT_FILES = frozenset({"annotations.json", "data.yaml", "labelmap.txt", "dataset_meta.json"})
 
 
-def is_run_or_export(folder: str, files: Collection[str]) -> bool:
-    """Whether a folder that holds these files is a run folder or an export."""
-    if "sources.json" in files and not EXPORT_FILES.isdisjoint(files):
-        return True
-    return "config.yaml" in files and b"\nRUN_FORMAT:" in b"\n" + _head(
-        os.path.join(folder, "config.yaml"), -1
-    )
+def is_export(files: Collection[str]) -> bool:
+    """Whether a folder that holds these files is an export."""
+    return "sources.json" in files and not EXPORT_FILES.isdisjoint(files)
+
+
+def run_files(folder: str, files: Collection[str]) -> set[str]:
+    """If the folder holds a run, the relative names of its files that could pass for labels.
+
+    A run writes no images, so any that lie in its folder are the user's.
+    """
+    if "config.yaml" not in files or b"\nRUN_FORMAT:" not in b"\n" + _head(Path(folder, "config.yaml"), -1):
+        return set()
+    results = (path.relative_to(folder).as_posix() for path in Path(folder).glob("eval*/**/*.json"))
+    return {"config.yaml", "log.txt", "metrics.json", *results}
 
 
 def predicted_files(folder: str) -> set[str]:

@@ -54,7 +54,11 @@ def test(
             scores[name] = evaluate(split.dataset, results, folder / name)
             write_text(folder / name / ANALYSIS, json.dumps(analyse(split.dataset, results, split.proposals)))
             evaluated[about.trained_on].append((split.dataset, results))
-            table = format_scores(scores[name]) if scores[name] else "It is not scored by boxes."
+            table = (
+                format_scores(scores[name])
+                if scores[name]
+                else "Without ground-truth boxes, only its tags are scored: see the report."
+            )
             count, place = len(split.dataset.records), runs.final_place(folder / name)
             logger.info(f"{split.dataset.name}, {count} images; detections are in {place}\n{table}")
         comm.synchronize()

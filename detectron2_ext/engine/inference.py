@@ -50,7 +50,7 @@ def detect_each(
     """The result for each image in this `shard` of the split, or why it cannot be read.
 
     The model must be in eval mode. Each new result is saved in the `cache`. With `reuse`, an image that is
-    there already is not detected in, and is decoded only if it `wants_pixels`, as for drawing.
+    there already skips the model, and is decoded only if it `wants_pixels`, as for drawing.
     """
 
     def read(item: Item) -> tuple[Sample | tuple[Detections, ...], np.ndarray | None] | ImageError:

@@ -63,8 +63,8 @@ def pseudo_box_rows(cfg: CfgNode, model: DetectionModel, mapper: Mapper, items: 
         patch_features.append(features.flatten(0, 1)[patches].half())
         patch_classes.append(classes)
     head.object_maps.fit_patches(*(model.to_device(torch.stack(x)) for x in (patch_features, patch_classes)))
-    count = sum(map(len, rows.values()))
-    logger.info(f"{count} pseudo boxes from SAM's masks, in {len(rows)} of the {len(items)} images")
+    counts = [len(boxes) for boxes in rows.values() if boxes]
+    logger.info(f"{sum(counts)} pseudo boxes from SAM's masks, in {len(counts)} of the {len(items)} images")
     return comm.all_gather(rows)[0]  # machines may round differently
 
 

@@ -57,6 +57,8 @@ class PredictFolder:
     @contextmanager
     def claim(self, pictures: Sequence[str]) -> Iterator[None]:
         """Lock the folder for a call that may draw these `pictures`, unless it would harm another's file."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} would be overwritten: it is a file, and --output needs a folder")
         self._refuse_others(pictures)
         self.staging.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -157,8 +159,8 @@ class PredictFolder:
     def _refuse(self, others: Sequence[str]) -> None:
         if others:
             raise InputError(
-                f"{join_truncated(self.path / name for name in others)} would be overwritten, and "
-                "cpe predict cannot tell that it wrote them, or that they are not your only copies. "
+                f"{join_truncated(self.path / name for name in others)} would be overwritten, but "
+                "they are not as cpe predict wrote them, or may be your only copies. "
                 "Move them away, or choose another --output"
             )
 

@@ -46,7 +46,7 @@ def findings(
     if isinstance(box_error, IncompleteBoxes):
         warnings.append(f"{box_error}.")
     elif box_error:
-        errors.append(f"the tags can be read, but not the true boxes: {box_error}")
+        errors.append(f"the tags can be read, but not the ground-truth boxes: {box_error}")
     summary = _summary(dataset)
     on_summary(summary)
     try:

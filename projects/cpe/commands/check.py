@@ -52,7 +52,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
     print(
         f"{summary['dataset']}: {summary['images']} images ({summary['untagged']} with no tag), "
-        f"{len(summary['classes'])} classes, {summary['true_boxes'] or 'no'} true boxes",
+        f"{len(summary['classes'])} classes, {summary['true_boxes'] or 'no'} ground-truth boxes",
         *(f"  {note}" for note in summary["notes"]),
         sep="\n",
         flush=True,

@@ -4,6 +4,7 @@ import argparse
 import os
 import shlex
 import subprocess
+import sys
 
 from detectron2_ext.utils.errors import InputError
 
@@ -37,7 +38,14 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"--set takes KEY VALUE pairs; got: {' '.join(args.set)}")
     options = dict(zip(args.set[::2], args.set[1::2], strict=True))
     options = with_seed_and_device(options, args.seed, args.device)
-    page = fit_run(args.dataset, args.output, args.val, args.overwrite, args.config, options, args.trust_code)
+    try:
+        page = fit_run(
+            args.dataset, args.output, args.val, args.overwrite, args.config, options, args.trust_code
+        )
+    except KeyboardInterrupt:
+        again = "without --overwrite" if args.overwrite else "again"
+        print(f"\nRun the command {again} to go on from its caches and its last checkpoint.", file=sys.stderr)
+        raise
     quoted = subprocess.list2cmdline if os.name == "nt" else shlex.join
     print(f"\nThe report is {page}")
     print(f"Next: cpe predict {quoted([str(page.parent)])} IMAGES --output DIR")

@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> None:
     if empty := [record.name for record, count in zip(records, counts, strict=True) if not count]:
         print(f"Images without boxes: {join_truncated(empty)}")
     if box_error:
-        print(f"No recall is shown, since the true boxes cannot be used: {box_error}")
+        print(f"No recall is shown, since the ground-truth boxes cannot be used: {box_error}")
     elif dataset.truth and any(not truth.difficult.all() for truth in dataset.truth):
         for top in [*(top for top in RECALL_AT if top < max(counts)), max(counts)]:
             percent = recall(dataset.truth, (boxes[:top] for boxes in proposals))

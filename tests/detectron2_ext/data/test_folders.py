@@ -128,7 +128,12 @@ def test_a_picture_in_two_class_folders_has_both_tags(pets):
 def test_our_output_is_never_read(pets):
     put(pets / "run/config.yaml", "MODEL: {}\nRUN_FORMAT: 1\n")
     images(
-        pets, "run/x.png", "boxes/images/a.jpg", "boxes/sources.json", "boxes/data.yaml", "new/crops/a.jpg"
+        pets,
+        "run/eval/t/dataset.json",
+        "boxes/images/a.jpg",
+        "boxes/sources.json",
+        "boxes/data.yaml",
+        "new/crops/a.jpg",
     )
     put(pets / "old/pictures/cat/a.jpg", b"\xff\xd8" + MARK)
     put(pets / "old/skipped.csv", "file,reason\ncat/a.jpg,missing\ncat/b.jpg,damaged\n")
@@ -184,3 +189,15 @@ def test_keywords_against_folders(tmp_path, folders, expected):
         assert tags(tmp_path) == tags(f"{tmp_path}::labels={expected}")
     else:
         assert offered(tmp_path) == [f"{tmp_path}::labels=keywords", f"{tmp_path}::labels=folders"]
+
+
+def test_photos_in_a_folder_that_also_holds_a_run_are_still_found(tmp_path):
+    for name in ("pets/cat/1.jpg", "pets/dog/2.jpg"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8), "red" if "cat" in name else "blue").save(tmp_path / name)
+    put(tmp_path / "pets/dog/config.yaml", "MODEL: {}\nRUN_FORMAT: 2\n")
+    put(tmp_path / "pets/dog/eval/pets/galleries.json", '{"best": [{"file": "2.jpg"}]}')
+    assert load_dataset(str(tmp_path / "pets")).classes == ("cat", "dog")
+    put(tmp_path / "pets/sheet.csv", "image,tags\n2.jpg,dog\n")
+    (record,) = load_dataset(str(tmp_path / "pets/sheet.csv")).records
+    assert record.path == str(tmp_path / "pets/dog/2.jpg")
