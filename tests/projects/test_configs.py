@@ -15,6 +15,8 @@ def test_every_config_takes_a_step(name, options, toy, tmp_path):
     if load_config(name, packaged=CONFIGS).WSOD.TEACHER:
         teacher, _ = train(options, "DATASETS.TEST", toy["train"], "OUTPUT_DIR", tmp_path / "teacher")
         options = [*options, "WSOD.TEACHER", str(teacher)]
+    if name == "fit.yaml":  # nothing is downloaded
+        options = [*options, "MODEL.MASKS.WEIGHTS", "", "MODEL.MASKS.SIDE", "256", "MODEL.MASKS.POINTS", "4"]
     folder, _ = train(options, "SOLVER.MAX_ITER", 1, "DATASETS.TEST_IMAGES", 2, config=name)
     logged = json.loads((folder / "metrics.json").read_text().splitlines()[0])
     assert math.isfinite(logged["total_loss"]) and logged["total_loss"] > 0

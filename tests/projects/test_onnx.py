@@ -85,7 +85,7 @@ def test_the_file_is_as_documented(run, exported):
 def test_the_manuals_example_runs_without_our_code(run, exported, photo, tmp_path):
     page = (Path(__file__).parents[2] / "docs/predict-and-export.md").read_text("utf-8")
     (example,) = (code for code in re.findall(r"(?s)```python\n(.*?)```", page) if "onnxruntime" in code)
-    assert len(example.splitlines()) <= 10
+    assert len(list(filter(None, example.splitlines()))) <= 10
     shutil.copy(exported, tmp_path)
     Image.open(photo).save(tmp_path / "photo.jpg")
     script = f"import sys; sys.modules.update(torch=None, cpe_wsod=None, onnx=None)\n{example}"

@@ -146,7 +146,7 @@ def test_another_image_model_or_setting_detects_again(trained, card, photos, out
     assert detects()
     detector.model.postprocess = type(detector.model.postprocess)(max_detections=1)
     assert detects() and not detects()
-    for entry in (out.parent / "cache").rglob("*_detections*"):
+    for entry in (out.parent / "cache/detections").rglob("*.safetensors"):
         entry.write_bytes(b"cut")
     assert detects()
 
