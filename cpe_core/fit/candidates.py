@@ -70,7 +70,7 @@ def describe(
     class_fraction = coverage.flatten(1) @ probs / (probs.sum(0) + MIN_MASS)
     scores = objectness[:, None] * (in_mask @ probs + 0.01) ** PROBABILITY
     scores *= (class_fraction + 0.001) ** CLASS_FRACTION
-    if use_contrast:
+    if use_contrast and len(tags):  # torch's embedding_bag, which sums the boxes, can fail on no channels
         scores *= (completeness(class_probs, in_patches, upright=0) + 0.01) ** COMPLETENESS
         scores *= (((in_mask - in_ring) @ probs).clamp(min=0) + 0.05) ** RING_CONTRAST
 

@@ -52,6 +52,11 @@ def test_what_also_occurs_without_the_tag_gets_no_box():
     assert kept([tagged] * 3 + [untagged], use_recurrence=False)[0] == [0, 1]
 
 
+def test_an_image_without_tags_has_no_class_map_to_sum(monkeypatch):
+    monkeypatch.setattr(F, "embedding_bag", lambda *_, **__: pytest.fail("it fails on some empty tables"))
+    assert image([], [(3, 3, 9, 9)], tags=()).scores.shape == (1, 0)
+
+
 def test_the_other_images_outvote_an_odd_mask():
     usual, odd = (3, 3, 9, 9), (13, 13, 21, 21)
     images = [image([(usual, 1, 1.0), (odd, 2, 1.0)], [usual, odd])] + [image([(usual, 1, 1.0)], [usual])] * 4
