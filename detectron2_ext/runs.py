@@ -22,7 +22,7 @@ from .evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, GALLERIES, SCORES,
 from .evaluation.thresholds import FILE as THRESHOLDS
 from .utils.dotted import dotted
 from .utils.errors import InputError, join_truncated
-from .utils.files import write_text
+from .utils.files import first_bytes, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -98,12 +98,6 @@ def holds_run(folder: Path) -> bool:
 # Which files are ours
 
 
-def _head(path: Path, size: int = 4096) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(size)
-    return b""
-
-
 def _is_empty(path: Path) -> bool:
     return path.is_file() and not path.stat().st_size
 
@@ -129,18 +123,18 @@ def _our_checkpoints(folder: Path) -> list[Path]:
 
 
 def _our_report(folder: Path) -> list[Path]:
-    return [folder / REPORT] if "· cpe report</title>".encode() in _head(folder / REPORT) else []
+    return [folder / REPORT] if "· cpe report</title>".encode() in first_bytes(folder / REPORT) else []
 
 
 def _our_log(folder: Path) -> list[Path]:
-    ours = _is_empty(folder / LOG) or re.match(rb"\[\d\d/\d\d [\d:]{8}\] d2_ext\.", _head(folder / LOG))
+    ours = _is_empty(folder / LOG) or re.match(rb"\[\d\d/\d\d [\d:]{8}\] d2_ext\.", first_bytes(folder / LOG))
     return [folder / LOG] if ours else []
 
 
 def _our_metrics(folder: Path) -> list[Path]:
     """Other Detectron2 projects write the same lines, so they count only in a run of ours."""
     path = folder / METRICS
-    alike = _is_empty(path) or _has_keys(_head(path, 2**20).partition(b"\n")[0], "iteration")
+    alike = _is_empty(path) or _has_keys(first_bytes(path, 2**20).partition(b"\n")[0], "iteration")
     return [path] if alike and holds_run(folder) else []
 
 
@@ -151,12 +145,14 @@ def _our_events(folder: Path) -> list[Path]:
         path
         for path in folder.glob("events.out.tfevents.*")
         if path.suffix == EVENTS_SUFFIX
-        or (format_1 and all(name in _head(path, 2**16) for name in (b"data_time", b"total_loss")))
+        or (format_1 and all(name in first_bytes(path, 2**16) for name in (b"data_time", b"total_loss")))
     ]
 
 
 def _our_evaluation(folder: Path) -> list[Path]:
-    if folder.is_symlink() or not _has_keys(_head(folder / ABOUT, 2**26), "dataset", "first", "trained_on"):
+    if folder.is_symlink() or not _has_keys(
+        first_bytes(folder / ABOUT, 2**26), "dataset", "first", "trained_on"
+    ):
         return []
     return [folder / name for name in EVALUATION if (folder / name).is_file()]
 
@@ -164,7 +160,7 @@ def _our_evaluation(folder: Path) -> list[Path]:
 def _our_evaluations(parent: Path) -> list[Path]:
     """The files in eval/ or in an eval_NAME/."""
     paths = [path for folder in parent.glob("*/") for path in _our_evaluation(folder)]
-    if _has_keys(_head(parent / THRESHOLDS, 2**26), "trained_on", "classes"):
+    if _has_keys(first_bytes(parent / THRESHOLDS, 2**26), "trained_on", "classes"):
         paths.append(parent / THRESHOLDS)
     return paths
 

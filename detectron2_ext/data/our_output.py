@@ -7,6 +7,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from detectron2_ext.utils.files import first_bytes
+
 MARK = b"Drawn by cpe predict"  # a JPEG comment in each picture that it draws
 DRAWN_FOLDERS = frozenset({"pictures", "explained"})
 RESULT_FILES = re.compile(r"detections(\.\w+)?\.json|skipped\.csv|metrics\.json|sources\.json")
@@ -23,7 +25,9 @@ def run_files(folder: str, files: Collection[str]) -> set[str]:
 
     A run writes no images, so any that lie in its folder are the user's.
     """
-    if "config.yaml" not in files or b"\nRUN_FORMAT:" not in b"\n" + _head(Path(folder, "config.yaml"), -1):
+    if "config.yaml" not in files or b"\nRUN_FORMAT:" not in b"\n" + first_bytes(
+        Path(folder, "config.yaml"), -1
+    ):
         return set()
     results = (path.relative_to(folder).as_posix() for path in Path(folder).glob("eval*/**/*.json"))
     return {"config.yaml", "log.txt", "metrics.json", *results}
@@ -32,7 +36,7 @@ def run_files(folder: str, files: Collection[str]) -> set[str]:
 def predicted_files(folder: str) -> set[str]:
     """The relative names of what `cpe predict` has listed as its output in a folder."""
     with suppress(ValueError, KeyError, TypeError):
-        manifest = json.loads(_head(os.path.join(folder, ".cpe-predict", "manifest.json"), -1))
+        manifest = json.loads(first_bytes(os.path.join(folder, ".cpe-predict", "manifest.json"), -1))
         return {*manifest["files"], *manifest["pictures"]}
     return set()
 
@@ -44,10 +48,4 @@ def is_drawn(root: str | PurePath, name: str) -> bool:
 
 def is_marked(path: str | PurePath) -> bool:
     """Whether it is a picture that `cpe predict` drew."""
-    return MARK in _head(path, 100)
-
-
-def _head(path: str | PurePath, size: int) -> bytes:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(size)
-    return b""
+    return MARK in first_bytes(path, 100)

@@ -5,8 +5,8 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
@@ -56,6 +56,13 @@ def atomic_write(path: str | Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def first_bytes(path: str | PurePath, size: int = 4096) -> bytes:
+    """Up to `size` bytes of a file, or all for -1. Empty if the file cannot be read."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(size)
+    return b""
 
 
 def write_text(path: str | Path, text: str) -> None:
