@@ -30,9 +30,9 @@ logger = logging.getLogger(__name__)
 
 NO_TAG = -1
 MAX_REPEATS = 8
-TINY_PATCHES = 2.0  # a box is tiny if the root of its area is less
-MIN_SHRINK = 1.5  # a photo that is shrunk by less has little more to show
-MIN_BOXES = 10  # fewer say too little about their class
+TINY_PATCHES = 2.0  # a box is tiny if the square root of its area is under this many patches
+MIN_SHRINK = 1.5  # zooming in helps only if the resize shrank the photo by at least this factor
+MIN_BOXES = 10  # a class needs this many pseudo boxes before its box sizes can trigger a zoom
 
 type Rows = dict[int, list[list[float]]]  # by an item's index: x1 y1 x2 y2 in original pixels, class, weight
 
@@ -92,7 +92,7 @@ def choose_images(tags: Sequence[Sequence[int]], limit: int, seed: int) -> list[
     """The indices of at most `limit` images, in random order. Rare tags keep all their images."""
     order = np.random.default_rng(seed).permutation(len(tags))
     seen: Counter[int] = Counter()
-    turns = []  # an image's turn is the fewest earlier images that any of its tags has
+    turns = []  # for each image, how many earlier ones have its least-seen tag; the lowest are kept
     for index in order:
         turns.append(min(seen[tag] for tag in tags[index] or (NO_TAG,)))
         seen.update(tags[index] or (NO_TAG,))
