@@ -42,6 +42,7 @@ class Bag:
     pseudo_boxes: Seeds | None = None  # in training, for a head that sets `needs_teacher`
     image: Tensor | None = None  # uint8 RGB [height, width, 3], for a head that sets `needs_image`
     image_id: str | None = None  # in training: a key for the image's content, the same in every view
+    fully_boxed: bool = False  # a user drew `pseudo_boxes`, so the image has no other objects
 
     @cached_property
     def tags(self) -> Tensor:

@@ -71,16 +71,20 @@ class DetectionModel(nn.Module):
     def to_device(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, non_blocking=self.device.type == "cuda")
 
-    def feature_map(self, image: Tensor) -> Tensor:
-        """uint8 RGB [H, W, 3] -> the backbone's output [K, H / stride, W / stride], channels last in memory.
+    def feature_maps(self, images: Tensor) -> Tensor:
+        """uint8 RGB [B, H, W, 3] -> the backbone's output [B, K, H / stride, W / stride], channels last.
 
         A frozen backbone's output has 16 bits, as in the cache, so that the cache changes no result.
         """
-        image = self.to_device(image.flip(2) if self.bgr else image)
-        pixels = ((image - self.pixel_mean) / self.pixel_std)[None].permute(0, 3, 1, 2)
+        images = self.to_device(images.flip(3) if self.bgr else images)
+        pixels = ((images - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             (output,) = self.backbone(pixels).values()
-        return output[0].to(torch.float16 if self.frozen and self.dtype == torch.float32 else self.dtype)
+        return output.to(torch.float16 if self.frozen and self.dtype == torch.float32 else self.dtype)
+
+    def feature_map(self, image: Tensor) -> Tensor:
+        """`feature_maps` for one image: [H, W, 3] -> [K, H / stride, W / stride]."""
+        return self.feature_maps(image[None])[0]
 
     def split_saliency(self, output: Tensor) -> tuple[Tensor, Tensor | None]:
         """A result of `feature_map`, fresh or cached, as features [K, H, W] and saliency [H, W] or None."""
@@ -106,6 +110,7 @@ class DetectionModel(nn.Module):
         if sample.pseudo_boxes is not None:
             pseudo_boxes, classes, scores = map(self.to_device, sample.pseudo_boxes)
             bag.pseudo_boxes = Seeds(view.from_original(pseudo_boxes), classes, scores)
+            bag.fully_boxed = sample.fully_boxed
         return bag
 
     def run_head(self, sample: Sample, index: int = 0) -> Output:

@@ -50,6 +50,7 @@ class Sample:
     # In training only:
     tags: Tensor | None = None  # [T] int64 class indices
     pseudo_boxes: Seeds | None = None
+    fully_boxed: bool = False  # see Bag.fully_boxed
     image_id: str | None = None  # see Bag.image_id
     seed: int = 0  # for the random numbers of the forward pass
 

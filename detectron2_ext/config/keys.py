@@ -73,6 +73,9 @@ KEYS: dict[str, Key] = {
     # Data
     "DATASETS.TRAIN": Key((), "The training sets, by name or path", resumable=True),
     "DATASETS.TEST": Key((), "The datasets to evaluate on, by name or path", **_BOOKKEEPING),
+    "DATASETS.BOXES": Key(
+        "", "A dataset with drawn boxes for some training images. This is `--boxes`", resumable=True
+    ),
     "DATASETS.TRAIN_IMAGES": Key(
         0, "Use only the first so many images of each training set; 0 is all", minimum=0, resumable=True
     ),
@@ -248,6 +251,11 @@ KEYS: dict[str, Key] = {
     "SOLVER.CHECKPOINTS_KEPT": Key(2, "How many checkpoints stay", minimum=1, **_BOOKKEEPING),
     # Testing
     "TEST.AUG.FLIP": Key(True, "Also see each test image flipped", resumable=True),
+    "TEST.AUTO_SIDE": Key(
+        False,
+        "After training, lower INPUT.SIDES_TEST to the smallest side that keeps the run's own detections",
+        resumable=True,
+    ),
     "TEST.DETECTIONS_PER_IMAGE": Key(
         100, "The most detections that an image keeps", minimum=1, resumable=True
     ),

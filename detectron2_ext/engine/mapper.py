@@ -1,10 +1,9 @@
 """From an image and its precomputed proposals to the model's input."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from yacs.config import CfgNode
 
@@ -14,14 +13,7 @@ from cpe_core.models.sample import Sample, View
 
 from ..data.dataset import Record
 from .feature_cache import NO_CACHES, Caches, FeatureCache
-
-
-def resize_to(view: View, image: Image.Image) -> Tensor:
-    """The pixels of a view of `image`, as uint8 [H, W, 3]."""
-    resized = image.resize(view.size[::-1], Image.Resampling.BILINEAR, reducing_gap=3)
-    return torch.from_numpy(
-        np.array(resized.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if view.flip else resized)
-    )
+from .pixels import read_views
 
 
 def merge_on_grid(boxes: Tensor, stride: int) -> np.ndarray:
@@ -39,6 +31,9 @@ class Mapper:
         training: whether samples are for training.
         caches: where a sample's feature maps are in there, they stand in for its pixels.
         pseudo_boxes: training images' pseudo boxes in original pixels, by Record.path.
+
+    Attributes:
+        fully_boxed: the paths of the images whose boxes a user drew.
     """
 
     def __init__(
@@ -50,6 +45,7 @@ class Mapper:
         pseudo_boxes: Mapping[str, Seeds] | None = None,
     ):
         self.training, self.caches, self.pseudo_boxes = training, caches, pseudo_boxes or {}
+        self.fully_boxed: Container[str] = ()
         self.stride, self.multiple, self.needs_image = (
             model.stride,
             model.size_divisibility,
@@ -97,11 +93,11 @@ class Mapper:
         if pixels is None and self.needs_image:
             sample.images = _read_all(self.caches.pixels, record, views)
         if not sample.images and (self.needs_image or not sample.feature_maps):
-            image = Image.fromarray(record.read() if pixels is None else pixels)
-            sample.images = [resize_to(view, image) for view in views]
+            sample.images = read_views(record, views, pixels)
         if self.training:
             sample.tags = torch.tensor(record.tags, dtype=torch.int64)
             sample.pseudo_boxes, sample.image_id = self.pseudo_boxes.get(record.path), record.cache_key
+            sample.fully_boxed = record.path in self.fully_boxed
             self._draw_proposals(sample)
         return sample
 

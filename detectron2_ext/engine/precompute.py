@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor
 from yacs.config import CfgNode
 
@@ -23,7 +22,8 @@ from ..utils.progress import prefetch, track
 from . import comm
 from .feature_cache import NO_CACHES, Caches, FeatureCache
 from .loader import Item
-from .mapper import Mapper, resize_to
+from .mapper import Mapper
+from .pixels import read_views
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _fill_feature_maps(
     keys: Sequence[tuple[Record, View]],
 ) -> None:
     def pixels(key: tuple[Record, View]) -> Tensor:
-        image = resize_to(key[1], Image.fromarray(key[0].read()))
+        (image,) = read_views(key[0], [key[1]])
         if pixel_cache and _is_large(key[1]):
             pixel_cache.write(image, *key)
         return image

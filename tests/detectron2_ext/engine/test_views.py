@@ -6,7 +6,8 @@ from PIL import Image
 
 from cpe_core.models.sample import View
 from detectron2_ext.engine.loader import draws
-from detectron2_ext.engine.mapper import merge_on_grid, resize_to
+from detectron2_ext.engine.mapper import merge_on_grid
+from detectron2_ext.engine.pixels import resize_to
 
 
 def test_a_box_past_the_border_flips_inside_the_image():
