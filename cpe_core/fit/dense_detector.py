@@ -142,14 +142,15 @@ class DenseDetector(Head):
                 scores *= edges.confidence()[:, None] ** 3
         boxes = clipped(boxes, bag.feature_map.shape[1:])
         if self.contrast:
-            scores *= (completeness(self._class_probs(bag), boxes, upright=0) + 0.01).sqrt()
+            scores *= (completeness(self.class_probs(bag), boxes, upright=0) + 0.01).sqrt()
         # A class with only weak boxes in an image is probably mistaken for the image's strongest class.
         best_of_class = scores.amax(0)
         scores = scores * (best_of_class / best_of_class.max().clamp(min=1e-12)).sqrt()
         # The root undoes the shrinking that comes from multiplying several probabilities.
         return Output(_lower_nested(boxes, scores).sqrt().clamp(max=1), boxes=boxes * bag.stride)
 
-    def _class_probs(self, bag: Bag) -> Tensor:
+    def class_probs(self, bag: Bag) -> Tensor:
+        """[H, W, C] the class maps."""
         return self.object_maps.probabilities(self.object_maps.patch_features(bag))[0]
 
     def strips(self, bag: Bag) -> Tensor:
@@ -158,7 +159,7 @@ class DenseDetector(Head):
 
     def explain(self, bag: Bag) -> Tensor:
         """[4, N, C] the contrast of the bag's boxes on each of geometry.SIDES."""
-        return side_contrast(self._class_probs(bag), bag.boxes / bag.stride)
+        return side_contrast(self.class_probs(bag), bag.boxes / bag.stride)
 
 
 def _lower_nested(boxes: Tensor, scores: Tensor) -> Tensor:
