@@ -18,6 +18,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from .data import drawn_boxes
 from .evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, GALLERIES, SCORES, SUBMISSION
 from .evaluation.thresholds import FILE as THRESHOLDS
 from .utils.dotted import dotted
@@ -31,6 +32,7 @@ FINAL = "model_final.pth"
 LOG = "log.txt"
 METRICS = "metrics.json"
 REPORT = "report.html"
+DRAWN_BOXES = drawn_boxes.FILE
 EVAL = "eval"
 EVENTS_SUFFIX = ".cpe"  # of our TensorBoard files
 LOCK = ".cpe-wsod.lock"
@@ -126,6 +128,15 @@ def _our_report(folder: Path) -> list[Path]:
     return [folder / REPORT] if "· cpe report</title>".encode() in first_bytes(folder / REPORT) else []
 
 
+def _our_json(path: Path, format_key: str) -> list[Path]:
+    """The file, if it starts with the key of its format's version."""
+    return [path] if first_bytes(path).startswith(f'{{"{format_key}": '.encode()) else []
+
+
+def our_drawn_boxes(folder: Path) -> list[Path]:
+    return _our_json(folder / DRAWN_BOXES, drawn_boxes.FORMAT_KEY)
+
+
 def _our_log(folder: Path) -> list[Path]:
     ours = _is_empty(folder / LOG) or re.match(rb"\[\d\d/\d\d [\d:]{8}\] d2_ext\.", first_bytes(folder / LOG))
     return [folder / LOG] if ours else []
@@ -187,6 +198,7 @@ def our_files(folder: Path) -> list[Path]:
         *_partials(folder, f"{EVAL}*/", f"{EVAL}*/*/", "plugins/*/"),
         *_our_events(folder),
         *_our_metrics(folder),
+        *our_drawn_boxes(folder),
         *our_plugins(folder),
         *_our_log(folder),
         *([folder / CONFIG] if settings(folder) else []),
@@ -221,7 +233,7 @@ def check_report(folder: Path) -> None:
 
 def check_for_training(folder: Path) -> None:
     """Refuse a folder where training would replace someone else's file, or start a run among their data."""
-    check_free(folder, [CONFIG, LOG, METRICS, *(path.name for path in checkpoints(folder))])
+    check_free(folder, [CONFIG, LOG, METRICS, DRAWN_BOXES, *(path.name for path in checkpoints(folder))])
     if not holds_run(folder):
         ours = set(our_files(folder))
         inside = (path for path in (folder / EVAL).rglob("[!.]*") if path.is_file())
@@ -328,8 +340,9 @@ def finish_promotion(folder: Path) -> None:
         remove(folder, [path for path in our_files(folder) if path != folder / CONFIG])
         (ready / CONFIG).replace(folder / CONFIG)
     paths = [path for path in ready.rglob("*") if path.is_file()]
+    first = (DRAWN_BOXES, ABOUT)  # each says something of other files, so it comes before them
     for path in sorted(
-        paths, key=lambda path: (path.name == FINAL, path.suffix == ".pth", path.name != ABOUT)
+        paths, key=lambda path: (path.name == FINAL, path.suffix == ".pth", *(path.name != x for x in first))
     ):
         target = folder / path.relative_to(ready)
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -17,6 +17,7 @@ from cpe_wsod import CONFIGS
 from cpe_wsod.report import write_page
 from detectron2_ext import runs
 from detectron2_ext.config import load_config
+from detectron2_ext.data.drawn_boxes import BoxedImage, store_drawn_boxes
 from detectron2_ext.engine.run import Mode, run
 from detectron2_ext.engine.train_loop import Stopped
 from detectron2_ext.utils.errors import InputError
@@ -27,6 +28,7 @@ FOREIGN = {
     "config.yaml": b"MODEL: {WEIGHTS: mine.pth}\n",
     "log.txt": b"[01/04 12:00:00] detectron2 INFO: Rank of current process: 0\n",
     "metrics.json": b'{"iteration": 19, "total_loss": 1.5}\n',
+    "drawn_boxes.json": b'{"images": [], "annotations": []}',
     "model_final.pth": None,
     "model_0000019.pth": None,
     "eval": b"a file",
@@ -93,6 +95,13 @@ def test_what_people_keep_in_a_run_outlives_it(probed, options):
     (events,) = folder.glob("events.*.cpe")
     ours = {"config.yaml", "log.txt", "metrics.json", "model_final.pth", runs.LOCK, events.name}
     assert now.keys() - theirs.keys() == ours
+
+
+def test_drawn_boxes_go_with_the_run_that_learnt_from_them(options):
+    folder, _ = train(options)
+    store_drawn_boxes(folder, [BoxedImage("a.jpg", "0" * 64, [[1, 2, 3, 4]], ["cat"])])
+    train(options, overwrite=True)
+    assert not (folder / "drawn_boxes.json").exists()
 
 
 def test_the_old_run_stays_until_the_new_one_is_finished(options, tmp_path):
