@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .api.fitting import fit
     from .api.inference import export_boxes, export_model, predict_images
     from .api.results import report_runs, score
+    from .api.reviewing import review_run
     from .api.training import train
     from .detector import Detector, Prediction
 
@@ -32,6 +33,7 @@ __all__ = [
     "fit",
     "predict_images",
     "report_runs",
+    "review_run",
     "score",
     "train",
 ]
@@ -47,6 +49,7 @@ _MODULES = {
     "fit": ".api.fitting",
     "predict_images": ".api.inference",
     "report_runs": ".api.results",
+    "review_run": ".api.reviewing",
     "score": ".api.results",
     "train": ".api.training",
 }

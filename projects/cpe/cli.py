@@ -13,6 +13,7 @@ from detectron2_ext.utils.errors import plain_errors
 COMMANDS = {
     "check": "report what would spoil a run on a dataset",
     "fit": "train a detector on tagged images, with no config",
+    "review": "write a page for correcting a run's boxes in a browser",
     "predict": "detect, count and draw objects in images and videos",
     "report": "tabulate runs, and write each one's HTML page",
     "export": "write pseudo boxes as COCO, VOC or YOLO, or the model as ONNX",
