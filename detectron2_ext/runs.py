@@ -4,6 +4,7 @@ A file is ours when both its name and its content are what a run writes, so runs
 recognised, and whatever else people keep in the folder stays. Nothing here imports torch.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -19,7 +20,8 @@ import yaml
 from filelock import FileLock, Timeout
 
 from .data import drawn_boxes
-from .evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, GALLERIES, SCORES, SUBMISSION
+from .evaluation import tag_check
+from .evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, GALLERIES, SCORES, SUBMISSION, TAG_ERRORS
 from .evaluation.thresholds import FILE as THRESHOLDS
 from .utils.dotted import dotted
 from .utils.errors import InputError, join_truncated
@@ -34,13 +36,17 @@ METRICS = "metrics.json"
 REPORT = "report.html"
 DRAWN_BOXES = drawn_boxes.FILE
 EVAL = "eval"
+SUSPECT_TABLE = "suspect_tags.csv"
+SUSPECT_PICTURES = f"{EVAL}/suspect_tags.json"  # it also has the table's digest, so it is written before it
+SUSPECTS_FORMAT_KEY = "suspect_tags_format"
+TAG_CHECK = (tag_check.FILE, SUSPECT_PICTURES, SUSPECT_TABLE)
 EVENTS_SUFFIX = ".cpe"  # of our TensorBoard files
 LOCK = ".cpe-wsod.lock"
 REPLACEMENT = ".replacement"  # where the run that is to replace this one trains
 READY = ".replacement-ready"  # the same folder once that run is finished, while its files move up
 # One dataset's evaluation. ABOUT vouches for the rest, so it is written first and removed last.
 EVALUATION = (
-    *(GALLERIES, ANALYSIS, SCORES, SUBMISSION, DETECTIONS),
+    *(GALLERIES, TAG_ERRORS, ANALYSIS, SCORES, SUBMISSION, DETECTIONS),
     *("detections.spare.json", "detections.classes.json", ABOUT),
 )
 
@@ -137,6 +143,14 @@ def our_drawn_boxes(folder: Path) -> list[Path]:
     return _our_json(folder / DRAWN_BOXES, drawn_boxes.FORMAT_KEY)
 
 
+def our_tag_check(folder: Path) -> list[Path]:
+    """People add notes to a table of suspects, so it is ours only while it is unchanged."""
+    pictures = _our_json(folder / SUSPECT_PICTURES, SUSPECTS_FORMAT_KEY)
+    digest = hashlib.sha256(first_bytes(folder / SUSPECT_TABLE, -1)).hexdigest().encode()
+    table = [folder / SUSPECT_TABLE] if pictures and digest in first_bytes(pictures[0]) else []
+    return [*table, *pictures, *_our_json(folder / tag_check.FILE, tag_check.FORMAT_KEY)]
+
+
 def _our_log(folder: Path) -> list[Path]:
     ours = _is_empty(folder / LOG) or re.match(rb"\[\d\d/\d\d [\d:]{8}\] d2_ext\.", first_bytes(folder / LOG))
     return [folder / LOG] if ours else []
@@ -194,6 +208,7 @@ def our_files(folder: Path) -> list[Path]:
     return [
         *_our_report(folder),
         *_our_checkpoints(folder),
+        *our_tag_check(folder),
         *(path for parent in parents for path in _our_evaluations(parent)),
         *_partials(folder, f"{EVAL}*/", f"{EVAL}*/*/", "plugins/*/"),
         *_our_events(folder),
@@ -233,7 +248,9 @@ def check_report(folder: Path) -> None:
 
 def check_for_training(folder: Path) -> None:
     """Refuse a folder where training would replace someone else's file, or start a run among their data."""
-    check_free(folder, [CONFIG, LOG, METRICS, DRAWN_BOXES, *(path.name for path in checkpoints(folder))])
+    check_free(
+        folder, [CONFIG, LOG, METRICS, DRAWN_BOXES, *TAG_CHECK, *(x.name for x in checkpoints(folder))]
+    )
     if not holds_run(folder):
         ours = set(our_files(folder))
         inside = (path for path in (folder / EVAL).rglob("[!.]*") if path.is_file())
@@ -248,13 +265,17 @@ def check_for_evaluation(folder: Path, parent: str, names: Iterable[str]) -> Non
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Keep other jobs out. The system frees the lock when its process ends, however it ends."""
+    """Keep other jobs out. The system frees the lock when its process ends, however it ends.
+
+    A folder that is made here, and gets nothing but the lock's file, is removed again.
+    """
+    made = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     # A soft lock is a file's mere presence, which would block a killed job's restart on another node.
     lock = FileLock(folder / LOCK, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
-    except Timeout:
+    except (Timeout, FileNotFoundError):  # the second, if a refused job has just removed the folder
         raise InputError(f"another job is writing to {folder}. Wait for it, or choose another") from None
     except PermissionError:
         raise
@@ -263,7 +284,14 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):
+            if made and os.listdir(folder) == [LOCK]:
+                # Unlinked while it is held: filelock rejects an unlinked file, so no second job can hold it.
+                (folder / LOCK).unlink()
         lock.release()
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 # Changes. The caller holds the lock.
@@ -285,6 +313,10 @@ def prune_checkpoints(folder: Path, keep: int) -> None:
 def remove_evaluation(folder: Path) -> None:
     """Empty one dataset's folder under eval/ of what we wrote there."""
     remove(folder, _our_evaluation(folder))
+
+
+def remove_tag_check(folder: Path) -> None:
+    remove(folder, our_tag_check(folder))
 
 
 def keep_evaluations(folder: Path, names: Iterable[str]) -> None:

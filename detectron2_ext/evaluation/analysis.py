@@ -26,7 +26,7 @@ def analyse(
     if proposals is not None and not any(map(len, proposals)):
         proposals = None
     tags = {
-        name: _agreement(best) for name, best in best_scores([(dataset, results)]).items() if len(best.tagged)
+        name: agreement(best) for name, best in best_scores([(dataset, results)]).items() if len(best.tagged)
     }
     analysis = without_certain_tags({"images": len(dataset.records), "tags": tags}, images_with_tags(dataset))
     if dataset.truth is not None:
@@ -56,13 +56,13 @@ def without_certain_tags(analysis: dict[str, Any], images: int) -> dict[str, Any
     Every ranking of those images is perfect, so that AP would be 100 for any boxes at all.
     """
     tags = {
-        name: agreement | {"AP": None, "curve": None} if agreement["images"] >= images else agreement
-        for name, agreement in analysis["tags"].items()
+        name: figures | {"AP": None, "curve": None} if figures["images"] >= images else figures
+        for name, figures in analysis["tags"].items()
     }
-    return analysis | {"tag_mAP": mean_of_known(agreement["AP"] for agreement in tags.values()), "tags": tags}
+    return analysis | {"tag_mAP": mean_of_known(figures["AP"] for figures in tags.values()), "tags": tags}
 
 
-def _agreement(best: BestScores) -> dict[str, Any]:
+def agreement(best: BestScores) -> dict[str, Any]:
     """Images ranked by their best box of a class, against its tag."""
     _, tagged, untagged = ranking(best)
     precision, recall = tagged / (tagged + untagged), tagged / len(best.tagged)

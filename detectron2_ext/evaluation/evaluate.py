@@ -18,6 +18,7 @@ SUBMISSION = "submission.tar.gz"
 ABOUT = "dataset.json"
 ANALYSIS = "analysis.json"
 GALLERIES = "galleries.json"
+TAG_ERRORS = "tag_errors.json"
 
 
 def evaluate(dataset: Dataset, results: Results, folder: str | Path) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def evaluate(dataset: Dataset, results: Results, folder: str | Path) -> dict[str
     """
     folder = Path(folder)
     save_results(folder / DETECTIONS, dataset, results)
-    for stale in (SCORES, SUBMISSION, ANALYSIS, GALLERIES):
+    for stale in (SCORES, SUBMISSION, ANALYSIS, GALLERIES, TAG_ERRORS):
         (folder / stale).unlink(missing_ok=True)
     if wants_submission(dataset):
         write_submission(folder / SUBMISSION, dataset, results)

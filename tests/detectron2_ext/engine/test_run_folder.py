@@ -29,6 +29,8 @@ FOREIGN = {
     "log.txt": b"[01/04 12:00:00] detectron2 INFO: Rank of current process: 0\n",
     "metrics.json": b'{"iteration": 19, "total_loss": 1.5}\n',
     "drawn_boxes.json": b'{"images": [], "annotations": []}',
+    "suspect_tags.csv": b"image,tag\n",
+    "eval/tag_check.json": b"{}",
     "model_final.pth": None,
     "model_0000019.pth": None,
     "eval": b"a file",
@@ -167,6 +169,16 @@ def test_a_second_job_is_refused_until_the_first_is_dead(options, tmp_path):
             train(options, overwrite=True)
         first.kill()
     assert (train(options)[0] / "model_final.pth").exists()
+
+
+def test_a_refused_job_leaves_no_folder_that_it_made(options, tmp_path):
+    with pytest.raises(InputError, match=r"gone\.csv"):
+        train(options, "DATASETS.TRAIN", "gone.csv")
+    assert not (tmp_path / "run").exists()
+    (tmp_path / "run").mkdir()
+    with runs.locked(tmp_path / "run"):
+        pass
+    assert (tmp_path / "run").is_dir()
 
 
 def test_a_checkpoint_can_be_evaluated_while_its_run_trains(options, tmp_path):
