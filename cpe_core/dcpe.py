@@ -6,7 +6,6 @@ from typing import Literal
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import roi_pool
 
 from .geometry import SIDES, covered_cells, is_empty, strips
 from .parts import Bag
@@ -31,6 +30,8 @@ def sequences(
 
     The steps are columns or rows of the channel-averaged map, through the box and then out into the strip.
     """
+    from torchvision.ops import roi_pool  # it takes a second to import
+
     channel_sum = bag.feature_map.permute(1, 2, 0).sum(2, dtype=bag.boxes.dtype)
     channel_mean = channel_sum[None, None] / len(bag.feature_map)
     if normalise:

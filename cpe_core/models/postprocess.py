@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
+from ..cpu.nms import nms
 from ..geometry import clipped, voted
 
 
@@ -49,7 +49,7 @@ class Postprocess:
                 size
             )  # classes never overlap
             rank = -torch.arange(len(shifted), dtype=shifted.dtype, device=shifted.device)
-            keep = nms(shifted, rank, self.nms_iou)[: self.max_detections]
+            keep = nms(shifted, rank, self.nms_iou, self.max_detections)
             if len(keep) == self.max_detections or depth >= len(rows):
                 return self._take(size, boxes, scores, rows[keep], classes[keep])
             depth *= 4

@@ -12,6 +12,7 @@ from timm.models import VisionTransformer
 
 from cpe_core.fit.dense_detector import DenseDetector
 from cpe_core.models.detector import DetectionModel
+from cpe_core.models.dinov2 import Dinov2
 from cpe_core.models.timm_backbone import FrozenTimm
 from detectron2_ext.utils.errors import InputError
 from detectron2_ext.utils.files import atomic_write
@@ -63,7 +64,10 @@ def _obstacle(model: DetectionModel) -> str | None:
         return "it scores proposals, and the search that finds them is not a part of the network"
     if type(model.head) is not DenseDetector:
         return f"its head is {type(model.head).__name__}, not DenseDetector"
-    if type(model.backbone) is not FrozenTimm or type(model.backbone.model) is not VisionTransformer:
+    if type(model.backbone) is not FrozenTimm or type(model.backbone.model) not in (
+        Dinov2,
+        VisionTransformer,
+    ):
         return "its backbone is not a plain vision transformer from timm, as DINOv2 is"
     if 4 * sum(weight.numel() for weight in model.parameters()) > MAX_BYTES:
         return "its weights are over the 2 GB that one ONNX file holds"

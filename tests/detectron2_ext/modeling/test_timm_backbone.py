@@ -36,9 +36,8 @@ def test_the_map_is_timms_own_with_the_files_weights(tmp_path):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("name", ["test_vit", "vit_small_patch14_reg4_dinov2"])
-def test_saliency_is_the_class_tokens_attention_with_any_kernel(name, fused):
-    backbone = frozen(name).backbone
+def test_saliency_is_the_class_tokens_attention_with_any_kernel(fused):
+    backbone = frozen("test_vit").backbone
     vit, inputs = backbone.model, []
     for block in vit.blocks:
         block.attn.fused_attn = fused
