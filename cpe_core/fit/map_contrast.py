@@ -146,10 +146,13 @@ class MapContrast(Head):
         weights = DRAW_FLOOR + DRAW_FOREGROUND * foreground.clamp(min=0) + relative + DRAW_PEAK * relative**4
         return weights.nan_to_num(1.0).multinomial(min(self.boxes_per_image, len(weights)))
 
+    def class_probs(self, bag: Bag) -> Tensor:
+        """[H, W, C] the class maps."""
+        return self.maps.probabilities(self.maps.patch_features(bag))[0]
+
     def strips(self, bag: Bag) -> Tensor:
         return strips(bag.boxes, bag.image_size, self.t)
 
     def explain(self, bag: Bag) -> Tensor:
         """[4, N, C] the contrast on each of geometry.SIDES."""
-        class_probs, _ = self.maps.probabilities(self.maps.patch_features(bag))
-        return side_contrast(class_probs, bag.boxes / bag.stride, self.t)
+        return side_contrast(self.class_probs(bag), bag.boxes / bag.stride, self.t)

@@ -1,5 +1,6 @@
 """The one image reader, so that proposals, boxes and pictures share one frame."""
 
+import io
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError, features
+from PIL.JpegImagePlugin import JpegImageFile
 
 from detectron2_ext.data.bit_depth import is_deep, read_samples, to_8_bits
 from detectron2_ext.data.limits import MAX_PIXELS
@@ -42,10 +44,30 @@ class ImageError(InputError):
         return f"{self.path}: {self.reason}"
 
 
-def read_image(path: str | Path, stretch: bool = True) -> np.ndarray:
-    """The upright image as uint8 [H, W, 3] RGB. See `as_rgb`."""
-    with open_image(path) as image:
+def read_image(
+    path: str | Path, stretch: bool = True, reduction: int = 1, content: bytes | None = None
+) -> np.ndarray:
+    """The upright image as uint8 [H, W, 3] RGB. See `as_rgb`, and `open_image` for `content`.
+
+    A `reduction` of 2, 4 or 8 shrinks a JPEG by that factor as it is decoded. Other formats keep their size.
+    """
+    with open_image(path, content) as image:
+        if reduction > 1 and isinstance(image, JpegImageFile):
+            _, box = image.draft(None, (image.width // reduction or 1, image.height // reduction or 1)) or ()
+            if box[2:] != image.size:  # the last row or column is partly padding
+                return as_rgb(image.resize(image.size, Image.Resampling.BICUBIC, box))
         return as_rgb(image, stretch)
+
+
+def jpeg_size(path: str | Path) -> tuple[int, int] | None:
+    """A JPEG's upright width and height, from its header alone. None for another format."""
+    with open_image(path) as image:
+        return upright_size(image, image.size) if isinstance(image, JpegImageFile) else None
+
+
+def upright_size(image: Image.Image, size: tuple[int, int]) -> tuple[int, int]:
+    """`size` once the image is turned."""
+    return size[::-1] if orientation_of(image) in (5, 6, 7, 8) else size
 
 
 def as_rgb(image: Image.Image, stretch: bool = True) -> np.ndarray:
@@ -77,11 +99,14 @@ def as_rgb(image: Image.Image, stretch: bool = True) -> np.ndarray:
 
 
 @contextmanager
-def open_image(path: str | Path) -> Iterator[Image.Image]:
-    """Open an image. Whatever goes wrong, now or while decoding, names the file."""
+def open_image(path: str | Path, content: bytes | None = None) -> Iterator[Image.Image]:
+    """Open an image, or the `content` that it had. Whatever goes wrong, even in decoding, names the file."""
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, which scrambles a rotated one.
-        with open(path, "rb") as file, Image.open(file, formats=_formats(file.peek(12))) as image:
+        with (
+            open(path, "rb") if content is None else io.BufferedReader(io.BytesIO(content)) as file,
+            Image.open(file, formats=_formats(file.peek(12))) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             yield image

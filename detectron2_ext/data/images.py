@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from detectron2_ext.data.bit_depth import is_deep, read_samples
 from detectron2_ext.data.dataset import Record
-from detectron2_ext.data.decoding import ImageError, as_rgb, open_image, orientation_of, read_image
+from detectron2_ext.data.decoding import ImageError, as_rgb, open_image, read_image, upright_size
 from detectron2_ext.data.parsing import file_digest
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.files import atomic_write, cache_dir
@@ -51,9 +51,14 @@ def inspect_images(records: Sequence[Record], stretch: bool = True) -> list[Reco
     return inspected
 
 
-def usable_images(records: Sequence[Record], stretch: bool = True) -> tuple[list[Record], list[ImageError]]:
-    """Like `inspect_images`, but it returns the records that can be used, and an error for each other."""
-    infos, errors = _infos([record.path for record in records], stretch)
+def usable_images(
+    records: Sequence[Record], stretch: bool = True, quick: bool = False
+) -> tuple[list[Record], list[ImageError]]:
+    """Like `inspect_images`, but it returns the records that can be used, and an error for each other.
+
+    With `quick`, a JPEG that has its end marker is not decoded, so reading it later may still fail.
+    """
+    infos, errors = _infos([record.path for record in records], stretch, quick)
     inspected = []
     for record in records:
         if record.path not in infos:
@@ -80,26 +85,34 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else ""
 
 
-def _examine(path: str, stretch: bool) -> ImageInfo | ImageError:
-    """Decode the whole file, since only that finds a truncated one."""
+def _examine(path: str, stretch: bool, quick: bool) -> ImageInfo | ImageError:
+    """Decode the whole file, since only that finds every truncated one."""
     try:
         with open_image(path) as image:
             stamp, size, deep = _stamp(path), image.size, is_deep(image)
             if deep and stretch and image.format == "TIFF":  # not every layout can be read in full
                 read_samples(image)
-            reduced = image.draft("L", (1, 1))  # A JPEG then decodes in grey at an eighth of its size.
-            image.load()
-            width, height = size if reduced else image.size
-            if orientation_of(image) in (5, 6, 7, 8):
-                width, height = height, width
+            is_jpeg = image.draft("L", (1, 1))  # A JPEG then decodes in grey at an eighth of its size.
+            if not (quick and is_jpeg and _has_end_marker(path)):
+                image.load()
+            width, height = upright_size(image, size if is_jpeg else image.size)
             return ImageInfo(stamp, width, height, file_digest(path)[:32], deep)
     except ImageError as error:
         return error.with_traceback(None)
 
 
-def _infos(paths: Sequence[str], stretch: bool) -> tuple[dict[str, ImageInfo], list[ImageError]]:
+def _has_end_marker(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(-2, os.SEEK_END)
+        return file.read() == b"\xff\xd9"
+
+
+def _infos(paths: Sequence[str], stretch: bool, quick: bool) -> tuple[dict[str, ImageInfo], list[ImageError]]:
     """Each path's ImageInfo, cached or new, and an error for each image that has none."""
-    caches = {folder: _load_cache(folder) for folder in {os.path.dirname(path) for path in paths}}
+    caches = {
+        folder: (_load_cache(folder, quick=True) if quick else {}) | _load_cache(folder, quick=False)
+        for folder in {os.path.dirname(path) for path in paths}
+    }
     infos, errors, unknown = {}, [], []
     for path in dict.fromkeys(paths):
         try:
@@ -115,7 +128,7 @@ def _infos(paths: Sequence[str], stretch: bool) -> tuple[dict[str, ImageInfo], l
             unknown.append(path)
 
     additions: dict[str, dict[str, ImageInfo]] = defaultdict(dict)
-    results = parallel(lambda path: _examine(path, stretch), unknown, "Checking images")
+    results = parallel(lambda path: _examine(path, stretch, quick), unknown, "Checking images")
     for path, result in zip(unknown, results, strict=True):
         if isinstance(result, ImageError):
             errors.append(result)
@@ -126,18 +139,19 @@ def _infos(paths: Sequence[str], stretch: bool) -> tuple[dict[str, ImageInfo], l
             additions[folder][name] = result
     # Of two processes that write at once, one wins whole. The other's images are examined again some day.
     for folder, new in additions.items():
-        with atomic_write(_cache_file(folder), durable=False) as file:
-            file.write(json.dumps({**_load_cache(folder), **new}).encode())
+        with atomic_write(_cache_file(folder, quick), durable=False) as file:
+            file.write(json.dumps({**_load_cache(folder, quick), **new}).encode())
     return infos, errors
 
 
-def _cache_file(folder: str) -> Path:
-    name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
+def _cache_file(folder: str, quick: bool = False) -> Path:
+    """Quick checks are kept apart, since they do not show that a file is whole."""
+    name = hashlib.sha256(os.fsencode(folder) + b"\0quick" * quick).hexdigest()[:32]
     return cache_dir("images") / f"{name}-{CACHE_VERSION}.json"
 
 
-def _load_cache(folder: str) -> dict[str, list]:
+def _load_cache(folder: str, quick: bool) -> dict[str, list]:
     try:
-        return json.loads(_cache_file(folder).read_bytes())
+        return json.loads(_cache_file(folder, quick).read_bytes())
     except (OSError, ValueError):
         return {}

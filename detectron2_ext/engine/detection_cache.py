@@ -17,7 +17,7 @@ from ..utils.files import atomic_write, cache_dir, digest_of
 from .loader import Item
 from .mapper import Mapper
 
-VERSION = 1  # raise it whenever a file's layout, or the way that images become Samples, changes
+VERSION = 2  # raise it whenever a file's layout, or the way that images become Samples, changes
 GROUPS, FIELDS = ("kept", "best"), ("boxes", "scores", "classes")
 
 

@@ -11,6 +11,7 @@ from cpe_core.models.sample import View
 
 from ..data.dataset import Record
 from ..utils.files import atomic_write, cache_dir, digest_of
+from .pixels import reduction
 
 VERSION = 1  # raise it whenever the same image, weights and view would give another map
 
@@ -28,6 +29,7 @@ class FeatureCache:
 
     def path(self, record: Record, view: View, boxes: Tensor | None = None) -> Path:
         name = f"{record.cache_key}_{view.size[0]}x{view.size[1]}{'_flipped' * view.flip}"
+        name += f"_reduced{factor}" if (factor := reduction(view)) > 1 else ""
         name += "" if boxes is None else f"_{digest_of((), {'boxes': boxes})}"
         return self.folder / record.digest[:2] / f"{name}.safetensors"
 

@@ -12,19 +12,23 @@ from cpe_core.models.sample import Sample
 from ..data.dataset import Dataset
 from ..data.images import ImageError
 from ..evaluation.detections import Detections, Results
-from ..utils.progress import prefetch, track
+from ..utils.progress import track
 from . import comm
 from .detection_cache import DetectionCache
 from .loader import Item, load_sample
 from .mapper import Mapper
+from .pixels import read_reduced, reduction
 from .splits import Split
+from .throughput import map_samples
+
+type _Loaded = tuple[Item, np.ndarray | None, tuple[Detections, ...]]  # with its pixels and cached result
 
 
 class Detected(NamedTuple):
     """What the model finds in one image."""
 
     item: Item
-    pixels: np.ndarray | None  # uint8 [H, W, 3] at full size, if they were asked for
+    pixels: np.ndarray | None  # uint8 [H, W, 3] if they were asked for; a large JPEG's are reduced
     detections: Detections
     spare: Detections  # see Results.spare
 
@@ -53,30 +57,33 @@ def detect_each(
     there already skips the model, and is decoded only if it `wants_pixels`, as for drawing.
     """
 
-    def read(item: Item) -> tuple[Sample | tuple[Detections, ...], np.ndarray | None] | ImageError:
+    def load(item: Item) -> tuple[Sample | None, _Loaded | ImageError]:
         try:
-            pixels = item.record.read() if wants_pixels and wants_pixels(item) else None
-            entry = cache.read(item) if cache and reuse else None
-            return entry or load_sample(mapper, item, pixels=pixels), pixels
+            pixels, factors = None, set(map(reduction, mapper.views(item.record)))
+            if wants_pixels and wants_pixels(item):
+                pixels = read_reduced(item.record, min(factors))
+            if entry := cache.read(item) if cache and reuse else None:
+                return None, (item, pixels, entry)
+            return load_sample(mapper, item, pixels=pixels if len(factors) == 1 else None), (item, pixels, ())
         except ImageError as error:
-            return error
+            return None, error
 
-    items = split.items()[shard]
-    threads = 1 if wants_pixels else mapper.threads  # full-size images would pile up in memory
-    inputs = prefetch(read, items, threads) if threads else map(read, items)
-    for loaded, item in zip(track(inputs, "Detecting", len(items)), items, strict=True):
+    def finish(sample: Sample | None, loaded: _Loaded | ImageError) -> Detected | ImageError:
         if isinstance(loaded, ImageError):
-            yield loaded
-            continue
-        entry, pixels = loaded
-        if isinstance(entry, Sample):
-            entry = detect_one(model, entry)
+            return loaded
+        item, pixels, entry = loaded
+        if sample:
+            entry = detect_one(model, sample)
             if cache:
                 cache.write(item, entry)
         kept, best = entry
         lacking = set(_classes_in(split.dataset, item.row)) - {model.classes[c] for c in kept.classes}
         spare = best[np.array([model.classes[c] in lacking for c in best.classes], dtype=bool)]
-        yield Detected(item, pixels, kept, spare)
+        return Detected(item, pixels, kept, spare)
+
+    items = split.items()[shard]
+    loaders = 1 if wants_pixels else mapper.threads  # pictures would pile up
+    return track(map_samples(model, items, load, finish, loaders), "Detecting", len(items))
 
 
 def detect(model: DetectionModel, mapper: Mapper, split: Split, reuse: bool = False) -> Results | None:

@@ -12,18 +12,19 @@ from yacs.config import CfgNode
 
 from cpe_core.models.backbone import MapBackbone
 from cpe_core.models.detector import DetectionModel
-from cpe_core.models.sample import View
+from cpe_core.models.sample import Sample, View
 
 from ..data.dataset import Record
 from ..proposals.source import search_bytes
 from ..utils.errors import InputError
 from ..utils.files import cache_dir
-from ..utils.progress import prefetch, track
+from ..utils.progress import track
 from . import comm
 from .feature_cache import NO_CACHES, Caches, FeatureCache
 from .loader import Item
 from .mapper import Mapper
 from .pixels import read_views
+from .throughput import map_samples
 
 logger = logging.getLogger(__name__)
 
@@ -85,18 +86,23 @@ def _fill_feature_maps(
     pixel_cache: FeatureCache | None,
     keys: Sequence[tuple[Record, View]],
 ) -> None:
-    def pixels(key: tuple[Record, View]) -> Tensor:
-        (image,) = read_views(key[0], [key[1]])
-        if pixel_cache and _is_large(key[1]):
-            pixel_cache.write(image, *key)
-        return image
+    def load(key: tuple[Record, View]) -> tuple[Sample, tuple[Record, View]]:
+        record, view = key
+        images = read_views(record, [view])
+        if pixel_cache and _is_large(view):
+            pixel_cache.write(images[0], *key)
+        return Sample(record.path, [view], torch.zeros(0, 4), images), key
+
+    def store(sample: Sample | None, key: tuple[Record, View]) -> None:
+        assert sample
+        (feature_map,) = sample.feature_maps or map(model.feature_map, sample.images)
+        cache.write(feature_map.permute(1, 2, 0), *key)
 
     missing = _missing(cache, keys)
     _announce("feature maps", cache.folder, _map_bytes(model, (view for _, view in missing)))
-    for key, image in zip(
-        missing, track(prefetch(pixels, missing, 2), "Features", len(missing)), strict=True
-    ):
-        cache.write(model.feature_map(image).permute(1, 2, 0), *key)
+    missing.sort(key=lambda key: key[1].size)  # so that a GPU's batches are full
+    for _ in track(map_samples(model, missing, load, store, loaders=2), "Features", len(missing)):
+        pass
     comm.synchronize()
 
 

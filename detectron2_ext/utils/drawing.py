@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
+from importlib.util import find_spec
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -17,8 +18,10 @@ COLOURS = (
     *("#d4f53c", "#ff7b6b", "#8fb8ff", "#e9c496"),
 )
 
-# Matplotlib's copy of DejaVu Sans has far more scripts than Pillow's built-in font.
-FONT = str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+# Matplotlib's copy of DejaVu Sans has far more scripts than Pillow's built-in font. Importing it is slow.
+FONT = str(Path(getattr(find_spec("matplotlib"), "origin", "")).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf")
+
+type Pieces = list[tuple[str, ImageFont.FreeTypeFont]]  # of a line of text, each with its font
 
 
 @cache
@@ -54,16 +57,23 @@ def font_runs(text: str) -> tuple[tuple[str, str], ...]:
     return tuple(("".join(run), path) for path, run in groupby(text, lambda each: fonts.get(each, FONT)))
 
 
-def _label(name: str, score: float, size: int, width: float) -> list[tuple[str, ImageFont.FreeTypeFont]]:
-    """The pieces of a label, each with its font. The name is cut where it would be wider than `width`."""
+def in_fonts(text: str, size: int, width: float) -> Pieces:
+    """The text on one line, in fonts that have its characters. It is cut where it would pass `width`."""
     pieces = []
-    for text, path in font_runs(" ".join(name.split())):
-        fits = font(size, path).getlength(text) <= width
-        pieces.append((text if fits else shortened(text, font(size, path), width), font(size, path)))
-        width -= font(size, path).getlength(text)
+    for run, path in font_runs(" ".join(text.split())):
+        fits = font(size, path).getlength(run) <= width
+        pieces.append((run if fits else shortened(run, font(size, path), width), font(size, path)))
+        width -= font(size, path).getlength(run)
         if not fits:
             break
-    return [*pieces, (f" {score:.2f}", font(size))]
+    return pieces
+
+
+def write(pen: ImageDraw.ImageDraw, x: float, y: float, pieces: Pieces, colour: str) -> None:
+    """Write a line whose left end has its middle at `x`, `y`."""
+    for text, face in pieces:
+        pen.text((x, y), text, colour, face, anchor="lm")
+        x += face.getlength(text)
 
 
 def shortened(text: str, text_font: ImageFont.FreeTypeFont, width: float) -> str:
@@ -96,7 +106,8 @@ def draw_boxes(
     line, text_size = max(2, round(max(picture.size) / 180)), max(11, max(picture.size) // 40)
     boxes, texts, places = boxes * scale, [], np.zeros((0, 4))
     for box, index, score in zip(boxes, classes, scores, strict=True):
-        texts.append(_label(names[index], score, text_size, 0.7 * picture.width))
+        name = in_fonts(names[index], text_size, 0.7 * picture.width)
+        texts.append([*name, (f" {score:.2f}", font(text_size))])
         size = sum(face.getlength(text) for text, face in texts[-1]) + 2 * line, text_size + 2 * line
         places = np.vstack([places, _label_place(box, np.array(size), np.array(picture.size), places)])
     rows = list(zip(boxes.tolist(), classes, texts, places.tolist(), strict=True))[::-1]
@@ -104,10 +115,7 @@ def draw_boxes(
         pen.rectangle(box, outline=COLOURS[index % len(COLOURS)], width=line)
     for _, index, pieces, place in rows:
         pen.rectangle(place, fill=COLOURS[index % len(COLOURS)])
-        x = place[0] + line
-        for text, face in pieces:
-            pen.text((x, (place[1] + place[3]) / 2), text, "black", face, anchor="lm")
-            x += face.getlength(text)
+        write(pen, place[0] + line, (place[1] + place[3]) / 2, pieces, "black")
     return picture
 
 

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count, islice
 
 from rich.console import Console
 from rich.markup import escape
@@ -34,9 +35,14 @@ def track[T](items: Iterable[T], label: str, total: int) -> Generator[T]:
             last = time.monotonic()
 
 
-def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map` in order, with threads working a few items ahead. It pays when `function` frees the GIL."""
-    with ThreadPoolExecutor(threads) as pool:
+def prefetch[T, R](
+    function: Callable[[T], R], items: Iterable[T], threads: int, start: Callable[[], None] | None = None
+) -> Generator[R]:
+    """`map` in order, with threads working a few items ahead. It pays when `function` frees the GIL.
+
+    Each thread first calls `start`.
+    """
+    with ThreadPoolExecutor(threads, initializer=start) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:
             pending.append(pool.submit(function, item))
@@ -44,6 +50,14 @@ def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], threads: int)
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_background[T](items: Iterator[T]) -> Iterator[T]:
+    """The same items, of which a thread makes the next few meanwhile."""
+    for made in prefetch(lambda _: list(islice(items, 1)), count(), 1):
+        if not made:
+            return
+        yield made[0]
 
 
 def parallel[T, R](function: Callable[[T], R], items: Sequence[T], label: str) -> Iterator[R]:

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import overload
 
@@ -15,22 +16,27 @@ from cpe_core.models.sample import Sample
 from detectron2_ext import runs
 from detectron2_ext.config import load_run_config
 from detectron2_ext.data.dataset import Dataset, Record
+from detectron2_ext.data.decoding import jpeg_size
 from detectron2_ext.data.images import as_rgb, inspect_images, read_image
 from detectron2_ext.engine import checkpoints
 from detectron2_ext.engine.build import build_model
 from detectron2_ext.engine.inference import detect_one
 from detectron2_ext.engine.mapper import Mapper
+from detectron2_ext.engine.pixels import reduction
 from detectron2_ext.engine.splits import Split, with_proposals
+from detectron2_ext.engine.throughput import map_samples
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.pseudo_boxes import passing
 from detectron2_ext.evaluation.thresholds import load_thresholds
 from detectron2_ext.utils.drawing import draw_boxes
 from detectron2_ext.utils.errors import InputError, join_truncated
-from detectron2_ext.utils.progress import prefetch
+
+from .explain import find_explainer, find_module, measure, middle_view
 
 logger = logging.getLogger(__name__)
 
 type AnyImage = str | os.PathLike | Image.Image | np.ndarray
+type Source = np.ndarray | Callable[[], np.ndarray]  # an image's pixels, or what decodes them
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +48,12 @@ class Prediction:
     labels: np.ndarray  # [D] indices into `classes`
     classes: tuple[str, ...]
     thresholds: Mapping[str, float] = field(repr=False)
-    image: np.ndarray = field(repr=False)  # uint8 [H, W, 3]
+    _source: Source = field(repr=False)
+
+    @property
+    def image(self) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        return self._source if isinstance(self._source, np.ndarray) else self._source()
 
     @property
     def names(self) -> list[str]:
@@ -112,36 +123,62 @@ class Detector:
             return self._detect(*self.load(image, proposals))
         if proposals is not None:
             raise InputError("proposals belong to one image, so call the detector on each image in turn")
-        # An iterator may close or overwrite an image when it is asked for the next.
-        images = (x if isinstance(x, str | os.PathLike) else _pixels(x, self.stretch).copy() for x in image)
-        predictions = (self._detect(*loaded) for loaded in prefetch(self.load, images, 1))
+        images: Iterable[AnyImage] = image
+        if isinstance(image, Iterator):  # it may close or overwrite an image when it is asked for the next
+            images = (
+                x if isinstance(x, str | os.PathLike) else _pixels(x, self.stretch).copy() for x in image
+            )
+        predictions = map_samples(self.model, images, self.load, self._detect)
         return predictions if isinstance(image, Iterator) else list(predictions)
 
-    def _detect(self, pixels: np.ndarray, sample: Sample) -> Prediction:
-        return self.prediction(pixels, detect_one(self.model, sample)[0])
+    def _detect(self, sample: Sample | None, source: Source) -> Prediction:
+        assert sample
+        kept = detect_one(self.model, sample)[0]
+        return Prediction(kept.boxes, kept.scores, kept.classes, self.classes, self.thresholds, source)
 
-    def load(self, image: AnyImage, proposals: np.ndarray | None = None) -> tuple[np.ndarray, Sample]:
-        """The image's pixels and the model's input. Proposals are searched for if they are needed."""
-        pixels = _pixels(image, self.stretch)
-        if proposals is not None:
-            proposals = _checked(proposals, pixels)
-        elif self.model.head.needs_proposals:
+    def class_maps(self, image: AnyImage) -> np.ndarray:
+        """float32 [rows, columns, C]: each class's probability in each patch, for a run of `cpe fit`.
+
+        The patches divide the upright image evenly, and the classes are in the order of `classes`.
+        """
+        if not (head := find_module(self.model, "class_probs")):
+            raise InputError(f"{self.run} has no class maps: only the heads of `cpe fit` have them")
+        sample, _ = self.load(image, np.zeros((0, 4)))
+        with torch.no_grad():
+            return head.class_probs(self.model.bag(sample, middle_view(sample))).float().cpu().numpy()
+
+    def contrast(self, image: AnyImage, boxes: np.ndarray) -> np.ndarray:
+        """float32 [N, 4, C]: each class's contrast between `boxes` [N, 4] and their four strips.
+
+        The sides are left, right, top and bottom. One that the run does not use has NaN.
+        """
+        explainer, (sample, _) = find_explainer(self.model, self.run), self.load(image)
+        boxes = _checked(boxes, sample.views[0].original, "box")
+        if not len(boxes):
+            return np.zeros((0, 4, len(self.classes)), np.float32)
+        return measure(self.model, explainer, sample, torch.from_numpy(boxes))[0]
+
+    def load(self, image: AnyImage, proposals: np.ndarray | None = None) -> tuple[Sample, Source]:
+        """The model's input, and the image's pixels. Proposals are searched for if they are needed."""
+        is_file = isinstance(image, str | os.PathLike)
+        name = os.path.expanduser(image) if isinstance(image, str | os.PathLike) else "the image"
+        width, height = (is_file and jpeg_size(name)) or (0, 0)
+        record = Record(name, name, name, None, width, height)
+        source: Source
+        if width and max(map(reduction, self.mapper.views(record))) > 1:
+            # The mapper decodes a large JPEG as in training. Its full size waits until it is asked for.
+            pixels, source = None, partial(read_image, name, content=Path(name).read_bytes())
+        else:
+            pixels = source = _pixels(image, self.stretch)
+            record = replace(record, width=pixels.shape[1], height=pixels.shape[0])
+        if proposals is None and self.model.head.needs_proposals:
             from detectron2_ext.proposals.search import selective_search  # Numba is slow to import
 
             self._note_the_search()
-            proposals = _checked(selective_search(pixels), pixels)
-        name = str(image) if isinstance(image, str | os.PathLike) else "the image"
-        return pixels, self.sample(name, pixels, proposals)
-
-    def sample(self, name: str, pixels: np.ndarray, proposals: np.ndarray | None) -> Sample:
-        """The model's input for uint8 `pixels` [H, W, 3] and their `proposals` [N, 4], if it needs any."""
-        record = Record(name, name, name, None, width=pixels.shape[1], height=pixels.shape[0])
-        return self.mapper(record, proposals, pixels=pixels)
-
-    def prediction(self, pixels: np.ndarray, detections: Detections) -> Prediction:
-        return Prediction(
-            detections.boxes, detections.scores, detections.classes, self.classes, self.thresholds, pixels
-        )
+            proposals = selective_search(record.read() if pixels is None else pixels)
+        if proposals is not None:
+            proposals = _checked(proposals, (record.height, record.width), "proposal")
+        return self.mapper(record, proposals, pixels=pixels), source
 
     def split(self, dataset: Dataset, proposal_file: str = "") -> Split:
         """The dataset with its images checked, and its proposals from the file or the cached search."""
@@ -178,16 +215,14 @@ def _pixels(image: AnyImage, stretch: bool) -> np.ndarray:
     return pixels
 
 
-def _checked(proposals: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """The proposals [N, 4], clipped to the image."""
-    boxes = np.asarray(proposals, np.float32)
+def _checked(given: np.ndarray, size: tuple[int, int], kind: str) -> np.ndarray:
+    """The user's boxes [N, 4], clipped to an image of this height and width. Messages call each a `kind`."""
+    boxes = np.asarray(given, np.float32)
     if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all():
         raise InputError(
-            f"proposals are finite numbers of shape [N, 4]; these have shape {list(boxes.shape)}"
+            f"each {kind} is a row of 4 finite numbers in an array [N, 4]; this one has shape {list(boxes.shape)}"
         )
-    boxes = boxes.clip(0, np.tile(pixels.shape[1::-1], 2))
+    boxes = boxes.clip(0, np.tile(size[::-1], 2)).astype(np.float32)
     if (empty := (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)).any():
-        raise InputError(
-            f"proposal {empty.argmax()} has no area inside the image. Give x1 y1 x2 y2 in pixels"
-        )
+        raise InputError(f"{kind} {empty.argmax()} has no area inside the image. Give x1 y1 x2 y2 in pixels")
     return boxes

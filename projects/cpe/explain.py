@@ -1,7 +1,8 @@
 """The contrast around a detection, and around an object part within it."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, cast
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,8 +15,6 @@ from cpe_core.parts import Bag
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.thresholds import NESTED
 from detectron2_ext.utils.errors import InputError
-
-from .detector import Detector
 
 PART_AREAS = (0.08, 0.4)  # of the whole's area
 
@@ -41,14 +40,40 @@ class Explained:
     contrast: np.ndarray  # [4]
 
 
-def find_explainer(detector: Detector) -> Explainer:
-    for module in detector.model.head.modules():
-        if callable(getattr(module, "explain", None)) and callable(getattr(module, "strips", None)):
-            return cast(Explainer, module)
+def find_module(model: DetectionModel, *methods: str) -> Any:
+    """The first module of the head that has all these methods, or None."""
+    modules = (x for x in model.head.modules() if all(callable(getattr(x, name, None)) for name in methods))
+    return next(modules, None)
+
+
+def find_explainer(model: DetectionModel, run: Path) -> Explainer:
+    if explainer := find_module(model, "explain", "strips"):
+        return explainer
     raise InputError(
-        f"{detector.run} has no contrast to explain: it was trained without CPE or another component that "
-        "compares a box with its strips. Leave out --explain"
+        f"{run} has no contrast to explain: it was trained without CPE or another component that "
+        "compares a box with its strips"
     )
+
+
+def middle_view(sample: Sample) -> int:
+    """The index of the middle one of the unflipped views."""
+    upright = [index for index, view in enumerate(sample.views) if not view.flip]
+    return upright[len(upright) // 2]
+
+
+@torch.no_grad()
+def measure(
+    model: DetectionModel, explainer: Explainer, sample: Sample, boxes: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """The contrast [N, 4, C] and the strips [N, 4, 4] of `boxes` [N, 4], which are in original pixels too."""
+    index, count = middle_view(sample), len(boxes)
+    # The proposals come along, since a head may rescale its contrast over all of them.
+    bag = model.bag(replace(sample, proposals=torch.cat([boxes, sample.proposals])), index)
+    contrast, strips = (
+        x[:, :count].transpose(0, 1).cpu() for x in (explainer.explain(bag), explainer.strips(bag))
+    )
+    strips = sample.views[index].to_original(strips.flatten(0, 1)).view(count, 4, 4)
+    return contrast.float().numpy(), strips.numpy()
 
 
 def best_part(box: Tensor, boxes: Tensor, scores: Tensor) -> int | None:
@@ -63,7 +88,7 @@ def best_part(box: Tensor, boxes: Tensor, scores: Tensor) -> int | None:
 def explain(
     model: DetectionModel, explainer: Explainer, sample: Sample, detections: Detections
 ) -> list[list[Explained]]:
-    """For each detection, itself and then its best part, if it has one. The middle unflipped view is read."""
+    """For each detection, itself and then its best part, if it has one."""
     boxes, scores = (tensor.cpu() for tensor in model.score(sample))
     chosen = []  # the detection's number, a box, its class and its score
     for number, (box, label) in enumerate(
@@ -73,19 +98,9 @@ def explain(
         if (row := best_part(box, boxes, scores[:, label])) is not None:
             chosen.append((number, boxes[row], label, float(scores[row, label])))
 
-    # A head may move its boxes off the proposals, and may rescale its contrast over all of them.
-    proposals = torch.cat([torch.stack([box for _, box, _, _ in chosen]), sample.proposals])
-    upright = [index for index, view in enumerate(sample.views) if not view.flip]
-    index = upright[len(upright) // 2]
-    bag = model.bag(replace(sample, proposals=proposals), index)
-    contrast, strips = explainer.explain(bag).float().cpu(), explainer.strips(bag).cpu()
-
+    contrast, strips = measure(model, explainer, sample, torch.stack([box for _, box, _, _ in chosen]))
     pairs: list[list[Explained]] = [[] for _ in range(len(detections))]
     for row, (number, box, label, score) in enumerate(chosen):
-        box_strips = sample.views[index].to_original(strips[:, row])
-        pairs[number].append(
-            Explained(
-                model.classes[label], score, box.numpy(), box_strips.numpy(), contrast[:, row, label].numpy()
-            )
-        )
+        name = model.classes[label]
+        pairs[number].append(Explained(name, score, box.numpy(), strips[row], contrast[row, :, label]))
     return pairs

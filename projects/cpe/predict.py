@@ -1,12 +1,14 @@
 """Detecting in many images and videos. All boxes are saved, and the confident ones counted and drawn."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.file_names import output_stems
@@ -15,15 +17,17 @@ from detectron2_ext.data.images import ImageError, usable_images
 from detectron2_ext.data.layout import image_ids, is_image, stem, unread_kind
 from detectron2_ext.data.load import load_dataset, load_with_usable_boxes
 from detectron2_ext.data.parsing import file_digest
-from detectron2_ext.data.video import expected_frames, write_video
+from detectron2_ext.data.video import Frame, expected_frames, write_video
 from detectron2_ext.engine.detection_cache import DetectionCache
 from detectron2_ext.engine.inference import Detected, detect_each
 from detectron2_ext.engine.loader import Item
+from detectron2_ext.engine.pixels import reduction
 from detectron2_ext.engine.splits import Split
 from detectron2_ext.evaluation.detections import Detections
 from detectron2_ext.evaluation.evaluate import DETECTIONS
 from detectron2_ext.evaluation.pseudo_boxes import passing
 from detectron2_ext.evaluation.results_file import stream_results
+from detectron2_ext.utils.drawing import draw_boxes
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.files import digest_of
 from detectron2_ext.utils.progress import prefetch
@@ -114,7 +118,7 @@ def predict(
 
 
 class _Job:
-    """One call. A thread decodes the next images, and another draws the last ones, while the model runs."""
+    """One call. While the model runs, other threads decode the next images and draw the last ones."""
 
     def __init__(
         self,
@@ -125,7 +129,7 @@ class _Job:
         choices: Choices,
     ):
         self.detector, self.dataset, self.folder, self.choices = detector, dataset, folder, choices
-        self.explainer = find_explainer(detector) if choices.explain else None
+        self.explainer = find_explainer(detector.model, detector.run) if choices.explain else None
         self.videos = videos
         names = [record.name for record in dataset.records] + [
             video.name.rpartition(".")[0] for video in videos
@@ -173,7 +177,7 @@ class _Job:
     def _images(self, split: Split, tables: Tables) -> Iterator[tuple[Detections, Detections]]:
         """Each image's detections and spare boxes, once it is drawn and counted."""
         model, mapper = self.detector.model, self.detector.mapper
-        results = detect_each(model, mapper, split, cache=self.cache, wants_pixels=self._wants_pixels)
+        results = detect_each(model, mapper, split, cache=self.cache, wants_pixels=self._needs_picture)
         finished = prefetch(self._draw, map(self._explain, results), 1)
         for record, result in zip(split.dataset.records, finished, strict=True):
             if isinstance(result, ImageError):
@@ -204,14 +208,20 @@ class _Job:
         with ExitStack() as stack:
             path, fps = self.folder.path / self._name(VIDEOS, video), self.choices.fps
             add = stack.enter_context(write_video(path, fps)) if self.choices.pictures else None
-            for result in detect_in_video(self.detector, self.cache, video, fps):
+
+            def draw(result: tuple[Frame, Detections] | ImageError) -> tuple[Frame, Detections] | ImageError:
+                if add and not isinstance(result, ImageError):
+                    frame, detections = result
+                    add(self._picture(frame.pixels, detections), frame.seconds)
+                return result
+
+            drawn = prefetch(draw, detect_in_video(self.detector, self.cache, video, fps), 1)
+            for result in stack.enter_context(closing(drawn)):  # its thread ends before the file is closed
                 if isinstance(result, ImageError):
                     self.summary.unusable[video.name] = result.reason
                     continue
                 frame, detections = result
                 tables.add(video.name, detections, shown := self._shown(detections), frame.seconds)
-                if add:
-                    add(self.detector.prediction(frame.pixels, shown).draw(), frame.seconds)
                 labels.update(shown.classes.tolist())
                 self.summary.frames += 1
                 self.summary.boxes += len(shown)
@@ -233,22 +243,33 @@ class _Job:
     def _needs_picture(self, item: Item) -> bool:
         return self.choices.pictures and self._name(PICTURES, item.record) not in self.drawn
 
-    def _wants_pixels(self, item: Item) -> bool:
-        return self.choices.explain or self._needs_picture(item)
+    def _picture(
+        self, pixels: np.ndarray, detections: Detections, scale: float = 1, longest_side: int = 0
+    ) -> Image.Image:
+        """The confident boxes, on `pixels` that have `scale` times the size of the original."""
+        shown = self._shown(detections)
+        boxes, names = shown.boxes * scale, self.detector.classes
+        return draw_boxes(pixels, boxes, shown.classes, names, shown.scores, longest_side)
 
     def _draw(self, result: Detected | ImageError) -> Detected | ImageError:
         if isinstance(result, Detected) and self._needs_picture(item := result.item):
             assert result.pixels is not None
-            picture = self.detector.prediction(result.pixels, self._shown(result.detections)).draw()
+            side = max(item.record.width, item.record.height)
+            factor = min(map(reduction, self.detector.mapper.views(item.record)))
+            scale = max(result.pixels.shape[:2]) / side
+            picture = self._picture(result.pixels, result.detections, scale, math.ceil(side / factor))
             self.folder.save_picture(picture, self._name(PICTURES, item.record), self._stamp(item))
         return result
 
     def _explain(self, result: Detected | ImageError) -> Detected | ImageError:
         """With no confident box, the best one is explained."""
         if self.explainer and isinstance(result, Detected) and len(result.detections):
-            item, pixels, kept, _ = result
-            assert pixels is not None
-            sample = self.detector.sample(item.record.path, pixels, item.proposals())
+            item, _, kept, _ = result
+            try:
+                pixels = item.record.read()
+                sample = self.detector.mapper(item.record, item.proposals())
+            except ImageError as error:
+                return error
             boxes = (self._shown(kept) or kept[:1])[:EXPLAINED_BOXES]
             pairs = explain(self.detector.model, self.explainer, sample, boxes)
             self.folder.save_picture(draw_explanations(pixels, pairs), self._name(EXPLAINED, item.record))
@@ -258,7 +279,9 @@ class _Job:
 def _usable_split(detector: Detector, dataset: Dataset, proposal_file: str, reasons: dict[str, str]) -> Split:
     """The images that can be read, with their proposals. Why each other cannot is added to `reasons`."""
     names = {record.path: record.name for record in dataset.records}
-    records, errors = usable_images(dataset.unsized().records, detector.stretch)
+    # Detecting decodes each image anyway, and skips a damaged one. A search for proposals would stop at it.
+    quick = not detector.model.head.needs_proposals
+    records, errors = usable_images(dataset.unsized().records, detector.stretch, quick)
     inspected = {record.id: record for record in records}
     dataset = replace(dataset, records=tuple(inspected.get(record.id, record) for record in dataset.records))
     while True:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from cpe_core.models.sample import Sample
 from detectron2_ext.data.dataset import Dataset, Record
 from detectron2_ext.data.decoding import ImageError
 from detectron2_ext.data.layout import unread_kind
@@ -12,10 +13,13 @@ from detectron2_ext.data.video import Frame, expected_frames, read_frames
 from detectron2_ext.engine.detection_cache import DetectionCache
 from detectron2_ext.engine.inference import detect_one
 from detectron2_ext.engine.loader import Item
+from detectron2_ext.engine.throughput import map_samples
 from detectron2_ext.evaluation.detections import Detections
-from detectron2_ext.utils.progress import track
+from detectron2_ext.utils.progress import in_background, track
 
 from .detector import Detector
+
+type _Loaded = tuple[Frame, Item, tuple[Detections, ...]]  # with its key and its entry in the cache
 
 
 def take_videos(dataset: Dataset) -> tuple[Dataset, list[Record]]:
@@ -34,13 +38,32 @@ def detect_in_video(
     detector: Detector, cache: DetectionCache, video: Record, fps: float
 ) -> Iterator[tuple[Frame, Detections] | ImageError]:
     """Each sampled frame with its detections, and last an error if the rest cannot be read."""
+
+    def frames() -> Iterator[Frame | ImageError]:
+        try:
+            yield from read_frames(video.path, fps)
+        except ImageError as error:
+            yield error
+
+    def load(frame: Frame | ImageError) -> tuple[Sample | None, _Loaded | ImageError]:
+        if isinstance(frame, ImageError):
+            return None, frame
+        height, width, _ = frame.pixels.shape
+        digest = hashlib.sha256(frame.pixels.data).hexdigest()[:32]
+        item = Item(replace(video, width=width, height=height, digest=digest), None, 0)
+        entry = cache.read(item) or ()
+        return None if entry else detector.load(frame.pixels)[0], (frame, item, entry)
+
+    def finish(sample: Sample | None, loaded: _Loaded | ImageError) -> tuple[Frame, Detections] | ImageError:
+        if isinstance(loaded, ImageError):
+            return loaded
+        frame, item, entry = loaded
+        if sample:
+            cache.write(item, entry := detect_one(detector.model, sample))
+        return frame, entry[0]
+
     try:
-        for frame in track(read_frames(video.path, fps), video.name, expected_frames(video.path, fps)):
-            height, width, _ = frame.pixels.shape
-            digest = hashlib.sha256(frame.pixels.data).hexdigest()[:32]
-            item = Item(replace(video, width=width, height=height, digest=digest), None, 0)
-            if not (entry := cache.read(item)):
-                cache.write(item, entry := detect_one(detector.model, detector.load(frame.pixels)[1]))
-            yield frame, entry[0]
+        total = expected_frames(video.path, fps)
     except ImageError as error:
-        yield error
+        return iter([error])
+    return track(map_samples(detector.model, in_background(frames()), load, finish), video.name, total)

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cpe_core.geometry import SIDES
-from detectron2_ext.utils.drawing import font, shortened
+from detectron2_ext.utils.drawing import font, in_fonts, write
 
 from .explain import Explained
 
@@ -84,13 +84,7 @@ def _panel(picture: Image.Image, title: str, explained: Explained, limit: float)
     panel = Image.new("RGB", (WIDTH, top + 5 * BAR), "white")
     panel.paste(picture, ((WIDTH - picture.width) // 2, TITLE))
     pen = ImageDraw.Draw(panel)
-    pen.text(
-        (0, TITLE / 2 - 4),
-        shortened(f"{title}: {explained.name}", font(26), WIDTH - 160),
-        INK,
-        font(26),
-        "lm",
-    )
+    write(pen, 0, TITLE / 2 - 4, in_fonts(f"{title}: {explained.name}", 26, WIDTH - 160), INK)
     pen.text((WIDTH, TITLE / 2 - 4), f"score {explained.score:.2f}", INK, font(26), "rm")
     used = explained.contrast[~np.isnan(explained.contrast)]
     mean = used.mean() if len(used) else np.nan

@@ -139,9 +139,9 @@ def test_the_best_part_is_inside_and_clearly_smaller():
 
 def test_a_box_that_is_no_proposal_is_explained_in_original_pixels(trained, photos):
     detector = Detector(trained)
-    explainer = find_explainer(detector)
+    explainer = find_explainer(detector.model, trained)
     explainer.explain = lambda bag: bag.boxes.T[:, :, None] * torch.tensor([0.0, 1, 0])
-    sample = detector.sample("a", read_image(photos[0]), np.float32([[0, 0, 160, 120], [50, 40, 80, 70]]))
+    sample, _ = detector.load(photos[0], np.float32([[0, 0, 160, 120], [50, 40, 80, 70]]))
     found = Detections(np.float32([[40, 30, 120, 90]]), np.float32([0.9]), np.array([1]))
     ((whole, part),) = explain(detector.model, explainer, sample, found)
     assert part.box.tolist() == [50, 40, 80, 70] and whole.name == part.name == detector.classes[1]
