@@ -1,0 +1,95 @@
+"""Choosing the smallest input at which a trained model keeps its own detections. No ground truth is read."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from yacs.config import CfgNode
+
+from cpe_core.models.detector import DetectionModel
+
+from ..data.dataset import Dataset
+from ..evaluation.detections import Detections, Results
+from ..evaluation.pseudo_boxes import pseudo_boxes
+from ..evaluation.score import area_under
+from ..utils.boxes import iou
+from . import comm
+from .feature_cache import Caches
+from .inference import detect
+from .loader import Item
+from .mapper import Mapper
+from .mask_teacher import choose_images
+from .splits import Split
+
+logger = logging.getLogger(__name__)
+
+IMAGES = 48
+MIN_BOXES = 20  # fewer cannot show that a smaller side is as good
+FRACTIONS = (9 / 11, 7 / 11, 5 / 11)  # of the full side, for a model that has trained on no smaller one
+ALLOWED_LOSS = {0.5: 1.0, 0.75: 7.0}  # points of AP against the full side's boxes, by IoU
+
+
+def smallest_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Sequence[Item]) -> int:
+    """The longest side for INPUT.SIDES_TEST, before INPUT.ZOOM. Every process calls it and gets the same.
+
+    The confident boxes at the largest training side stand in for ground truth, on a sample of the training
+    `items`. Smaller sides are tried in turn, until one loses too much AP against those boxes.
+    """
+    side, *smaller = candidates(cfg.INPUT.SIDES_TRAIN, model.stride)
+    sample = [items[i] for i in choose_images([item.record.tags or () for item in items], IMAGES, cfg.SEED)]
+    if not smaller or _tags(sample) != _tags(items):
+        return side
+    records = tuple(item.record for item in sample)
+    dataset = Dataset("the sample", "", "voc12", model.classes, model.category_ids, records, None)
+    proposals = [boxes for item in sample if (boxes := item.proposals()) is not None]
+
+    def results_at(side: int) -> Results:
+        sized = cfg.clone()
+        sized.INPUT["SIDES_TEST"] = (side,)
+        results = detect(model, Mapper(sized, model, False, caches), Split(dataset, proposals or None))
+        return next(each for each in comm.all_gather(results) if each)
+
+    full = results_at(side)
+    targets = pseudo_boxes(dataset, full).detections
+    if sum(map(len, targets)) < MIN_BOXES:
+        return side
+    for candidate in smaller:
+        detections = results_at(candidate).detections
+        losses = {
+            x: mean_ap(targets, full.detections, x) - mean_ap(targets, detections, x) for x in ALLOWED_LOSS
+        }
+        described = " and ".join(f"{loss:z.1f} AP{100 * x:.0f}" for x, loss in losses.items())
+        logger.info(f"Against the model's own boxes at full size, side {candidate} loses {described}")
+        if any(loss > ALLOWED_LOSS[x] for x, loss in losses.items()):
+            break
+        side = candidate
+    return side
+
+
+def candidates(training_sides: Sequence[int], stride: int) -> list[int]:
+    """The sides to try, largest first. Training sides are preferred: their features are cached."""
+    sides = set(training_sides)
+    if len(sides) == 1:
+        sides |= {round(max(sides) * fraction / stride) * stride for fraction in FRACTIONS} - {0}
+    return sorted((side for side in sides if side <= max(training_sides)), reverse=True)
+
+
+def mean_ap(targets: Sequence[Detections], detections: Sequence[Detections], least_iou: float) -> float:
+    """AP in percent, averaged over the classes of the `targets`. Both have an entry for each image."""
+    true_positive = []
+    for wanted, image in zip(targets, detections, strict=True):
+        overlaps = iou(image.boxes, wanted.boxes) * (image.classes[:, None] == wanted.classes)
+        matched = np.zeros(len(image), bool)
+        for fits in least_iou <= overlaps.T:  # an image's detections come best first
+            matched[np.flatnonzero(fits & ~matched)[:1]] = True
+        true_positive.append(matched)
+    joined, aps = Detections.joined(detections), []
+    order = np.argsort(-joined.scores, kind="stable")
+    for label, count in zip(*np.unique(Detections.joined(targets).classes, return_counts=True), strict=True):
+        so_far = np.cumsum(np.concatenate(true_positive)[order][joined.classes[order] == label])
+        aps.append(area_under(so_far / np.arange(1, len(so_far) + 1), so_far / count))
+    return float(np.mean(aps))
+
+
+def _tags(items: Sequence[Item]) -> set[int]:
+    return {tag for item in items for tag in item.record.tags or ()}
