@@ -1,5 +1,6 @@
-"""What the trainer relies on in a Miner, a ScorePlugin or a Head, checked on small random bags."""
+"""What the trainer relies on in a component or a backbone, checked on small random inputs."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,12 +8,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from .assignment import Seeds, Targets
 from .methods.mil import MIL
 from .methods.oicr import OICR
+from .models.backbone import MapBackbone
+from .models.sample import View
 from .options import create, defaults
-from .parts import Bag, Head, Losses, Miner, Output, ScorePlugin, Sizes
+from .parts import KINDS_IN_WORDS, Bag, Head, Losses, Miner, Output, ScorePlugin, Sizes
+from .snapshot import changed, snapshot
+from .state import call_after_step, check_memories, memories, needs_second_view, stateful_components
 
 SIZES = Sizes(classes=4, features=16, channels=32)
 HEIGHT, WIDTH, STRIDE = 96, 128, 8
@@ -39,14 +45,26 @@ def check_part(part_class: type[nn.Module], **options: Any) -> None:
         torch.default_generator.manual_seed(0)
         with _case(name, "when built"):
             component = _build(part_class, options)
+        if isinstance(component, MapBackbone):
+            with _case(name, "in training"), _state_stays(component):
+                _check_backbone(component.train())
+            return
         if isinstance(component, Head):
-            with _case(name, "in prepare"), torch.no_grad():
+            with _case(name, "in prepare"), torch.no_grad(), _changes_are_saved(component):
                 bags = (_bag(component, *case) for case in CASES.values() if case[1] is not None)
                 component.prepare(bags)
-        for description, case in CASES.items():
+        for iteration, (description, case) in enumerate(CASES.items()):
             bag = _bag(component, *case)
-            with _case(name, description), torch.set_grad_enabled(bag.labels is not None):
-                _run(component.train(bag.labels is not None), bag)
+            if bag.labels is None:
+                with _case(name, description), torch.no_grad():
+                    _check_test_time(component.eval(), bag)
+                continue
+            bag.iteration, bag.max_iter = iteration, len(CASES)
+            bag.second = _second_view(bag) if needs_second_view(component) else None
+            with _case(name, description), torch.enable_grad(), _state_stays(component):
+                _run(component.train(), bag)
+            with _case(name, f"after a step {description}"), torch.no_grad():
+                _check_after_step(component, bag, iteration)
 
 
 @contextmanager
@@ -65,11 +83,11 @@ def _require(condition: Any, fault: str) -> None:
 
 
 def _build(part_class: type[nn.Module], options: dict[str, Any]) -> nn.Module:
-    _require(issubclass(part_class, Miner | ScorePlugin | Head), "it is not a Miner, a ScorePlugin or a Head")
+    _require(issubclass(part_class, Miner | ScorePlugin | Head | MapBackbone), f"it is not {KINDS_IN_WORDS}")
     known = defaults(part_class)
     for option in options:
         _require(option in known, f"it has no option {option}; its keyword-only arguments are {list(known)}")
-    return create(part_class, options, sizes=lambda: SIZES, miner=OICR, plugins=list)
+    return create(part_class, options, sizes=lambda: SIZES, miner=OICR, plugins=list, freeze_at=lambda: 0)
 
 
 def _bag(component: nn.Module, count: int, tags: tuple[int, ...] | None, dtype: torch.dtype) -> Bag:
@@ -96,7 +114,109 @@ def _bag(component: nn.Module, count: int, tags: tuple[int, ...] | None, dtype: 
     )
 
 
-def _run(component: nn.Module, bag: Bag) -> None:
+def _second_view(bag: Bag) -> Bag:
+    """The `bag` at twice its size and flipped, with features of its own."""
+    size = (2 * HEIGHT, 2 * WIDTH)
+    view = View(bag.image_size, size, flip=True)
+
+    def enlarged(x: Tensor, rows: int) -> Tensor:
+        return x.repeat_interleave(2, rows).repeat_interleave(2, rows + 1).flip(rows + 1)
+
+    assert bag.pseudo_boxes is not None and bag.saliency is not None
+    return replace(
+        bag,
+        boxes=view.from_original(bag.boxes),
+        features=torch.randn_like(bag.features, requires_grad=True),
+        feature_map=enlarged(bag.feature_map, 1),
+        image_size=size,
+        saliency=enlarged(bag.saliency, 0),
+        pseudo_boxes=bag.pseudo_boxes._replace(boxes=view.from_original(bag.pseudo_boxes.boxes)),
+        image=None if bag.image is None else enlarged(bag.image, 0),
+        flipped=True,
+    )
+
+
+@contextmanager
+def _state_stays(component: nn.Module) -> Iterator[None]:
+    """Batch norms may change, since the trainer keeps their statistics the same in all processes."""
+    before = snapshot(component)
+    yield
+    norms = {
+        name
+        for name, module in component.named_modules()
+        if isinstance(module, _BatchNorm) and not isinstance(module, nn.SyncBatchNorm)
+    }
+    names = [name for name in changed(before, snapshot(component)) if name.rpartition(".")[0] not in norms]
+    advice = (
+        "Keep it constant"
+        if isinstance(component, MapBackbone)
+        else "Hand the values over with bag.record(self, name=value), and make the change in "
+        "after_step(step). To count iterations, read bag.iteration"
+    )
+    _require(
+        not names,
+        f"the forward pass changes {', '.join(names)}. Each process sees only a shard of a batch, so the "
+        f"result would depend on their number. {advice}",
+    )
+
+
+@contextmanager
+def _changes_are_saved(component: nn.Module) -> Iterator[None]:
+    before, shapes = snapshot(component), _saved_shapes(component)
+    yield
+    saved = {name for name, _ in shapes & _saved_shapes(component)}
+    saved |= memories(component).keys()
+    names = [name for name in changed(before, snapshot(component)) if name not in saved]
+    _require(
+        not names,
+        f"it changes {', '.join(names)}, which a checkpoint would not restore. Use a buffer or a parameter "
+        "of a fixed shape, or a Memory",
+    )
+    check_memories(component)
+
+
+def _saved_shapes(component: nn.Module) -> set[tuple[str, torch.Size]]:
+    return {(name, x.shape) for name, x in component.state_dict().items() if isinstance(x, Tensor)}
+
+
+def _check_after_step(component: nn.Module, bag: Bag, iteration: int) -> None:
+    stateful = stateful_components(component)
+    names = {module: name for name, module in stateful.items()}
+    for owner, _ in bag.records:
+        _require(owner in names, f"{type(owner).__name__} calls bag.record, and has no after_step to get it")
+    if not stateful:
+        return
+    for parameter in component.parameters():  # so that a teacher has something to follow
+        if parameter.grad is not None:
+            parameter.sub_(parameter.grad.sign(), alpha=1e-3)
+    with _changes_are_saved(component):
+        call_after_step(stateful, [(names[owner], x) for owner, x in bag.records], iteration, len(CASES))
+
+
+def _check_test_time(component: nn.Module, bag: Bag) -> None:
+    with torch.random.fork_rng(devices=[]):
+        scores = _run(component, bag).scores
+    if filled := {name: memory for name, memory in memories(component).items() if memory}:
+        for memory in filled.values():
+            memory.clear()
+        _require(
+            torch.equal(scores, _run(component, bag).scores),
+            f"the scores depend on {', '.join(filled)}, and a Detector's Memory is empty. Use a buffer",
+        )
+
+
+def _check_backbone(backbone: MapBackbone) -> None:
+    unit = math.lcm(backbone.size_divisibility, backbone.stride)
+    height, width = 4 * unit, 6 * unit
+    result = backbone(torch.randn(1, 3, height, width))
+    _require(isinstance(result, dict) and len(result) == 1, 'forward must return {"map": feature_map}')
+    (feature_map,), channels = result.values(), backbone.channels + backbone.has_saliency
+    _check_tensor("the map", feature_map, 1, channels, height // backbone.stride, width // backbone.stride)
+    if any(parameter.requires_grad for parameter in backbone.parameters()):
+        _check_gradients(backbone, {"mean": feature_map.mean()})
+
+
+def _run(component: nn.Module, bag: Bag) -> Output:
     """A miner or a plug-in is checked alone, and then inside the MIL head."""
     head = component
     if isinstance(component, Miner):
@@ -120,6 +240,7 @@ def _run(component: nn.Module, bag: Bag) -> None:
     _check_losses(output.losses, bag)
     if bag.labels is not None:
         _check_gradients(component, output.losses)
+    return output
 
 
 def _check_tensor(name: str, value: Any, *shape: int) -> None:

@@ -21,10 +21,17 @@ def wait_for(condition):
 
 
 @contextmanager
+def private_registry():
+    """Afterwards, what was registered meanwhile is unregistered."""
+    with patch.dict(PARTS), patch.object(plugins, "_imported", set(plugins._imported)):
+        yield
+
+
+@contextmanager
 def probe_in(folder):
     """Copy tests/probe.py to a folder, and give the options that use it. Afterwards it is unregistered."""
     file = shutil.copy(Path(__file__).with_name("probe.py"), folder)
-    with patch.dict(PARTS), patch.object(plugins, "_imported", set(plugins._imported)):
+    with private_registry():
         yield ["IMPORTS", str(file), "WSOD.PLUGINS", "[CPE,Probe]"]
 
 

@@ -69,12 +69,19 @@ class MIL(Head):
         losses: Losses = {}
         for plugin in self.plugins:
             logits, more = plugin(bag, logits)
-            losses |= more
+            _add_losses(losses, more)
         scores = two_stream_scores(logits.detach(), self.background)
         if bag.labels is None:
             return Output(scores)
 
         output = self.refinement(bag, bag.features, scores) if self.refinement else Output(scores)
-        losses["loss_image"] = self.image_loss_weight * image_loss(logits, bag.labels, self.background)
-        output.losses |= losses
+        tag_loss = self.image_loss_weight * image_loss(logits, bag.labels, self.background)
+        _add_losses(losses, {"loss_image": tag_loss})
+        _add_losses(output.losses, losses)
         return output
+
+
+def _add_losses(losses: Losses, more: Losses) -> None:
+    """Losses of the same name are summed, so that none is dropped."""
+    for name, loss in more.items():
+        losses[name] = losses[name] + loss if name in losses else loss

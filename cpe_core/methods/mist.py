@@ -7,7 +7,6 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
 from ..geometry import iou
 from ..parts import register
@@ -22,6 +21,8 @@ def thin(boxes: Tensor, overlap: float, rule: Thinning) -> Tensor:
     A box goes if it overlaps a better one that was kept (the paper), or any better one (the released code).
     """
     if rule == "greedy":
+        from torchvision.ops import nms  # slow to import
+
         return nms(boxes, -torch.arange(len(boxes)).to(boxes), overlap)
     return (iou(boxes, boxes).triu(1).amax(0) <= overlap).nonzero()[:, 0]
 

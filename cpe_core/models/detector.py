@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..assignment import Seeds
 from ..parts import Bag, Head, Losses, Output
+from ..state import needs_second_view
 from .box_head import BoxHead
 from .postprocess import Postprocess, ScoredBoxes
 from .sample import Sample
@@ -53,7 +54,9 @@ class DetectionModel(nn.Module):
         self.channels, self.stride, self.bgr, self.dtype = channels, box_head.stride, bgr, dtype
         self.size_divisibility: int = max(getattr(backbone, "size_divisibility", 1), 1)
         self.has_saliency: bool = getattr(backbone, "has_saliency", False)
-        self.frozen = not any(parameter.requires_grad for parameter in backbone.parameters())
+        trains = any(parameter.requires_grad for parameter in backbone.parameters())
+        self.frozen = not trains and getattr(backbone, "cacheable", True)  # its feature maps may be cached
+        self.needs_second_view = needs_second_view(head)
         self.pixel_mean = nn.Buffer(torch.tensor(pixel_mean, dtype=torch.float32), persistent=False)
         self.pixel_std = nn.Buffer(torch.tensor(pixel_std, dtype=torch.float32), persistent=False)
         self.postprocess = postprocess or Postprocess()
@@ -97,11 +100,13 @@ class DetectionModel(nn.Module):
         output = sample.feature_maps[index] if sample.feature_maps else self.feature_map(sample.images[index])
         feature_map, saliency = self.split_saliency(output)
         boxes = view.from_original(self.to_device(sample.proposals))
-        roi_features = self.to_device(sample.roi_features[index]) if sample.roi_features else None
-        features = self.box_head(feature_map, boxes, roi_features)
-        bag = Bag(
-            boxes, features, feature_map, self.stride, view.size, None, saliency, image_id=sample.image_id
+        roi_features = (
+            self.to_device(sample.roi_features[index]) if index < len(sample.roi_features) else None
         )
+        features = self.box_head(feature_map, boxes, roi_features)
+        bag = Bag(boxes, features, feature_map, self.stride, view.size, None, saliency, flipped=view.flip)
+        bag.image_id, bag.file_name = sample.image_id, sample.file_name
+        bag.iteration, bag.max_iter, bag.records = sample.iteration, sample.max_iter, sample.records
         if self.head.needs_image:
             bag.image = self.to_device(sample.images[index])
         if sample.tags is not None:
@@ -115,7 +120,10 @@ class DetectionModel(nn.Module):
 
     def run_head(self, sample: Sample, index: int = 0) -> Output:
         """The head's output for one view, in that view's pixels. It has losses if the sample has tags."""
-        return self.head(self.bag(sample, index))
+        bag = self.bag(sample, index)
+        if self.needs_second_view and sample.tags is not None:
+            bag.second = self.bag(sample, 1)
+        return self.head(bag)
 
     @torch.no_grad()
     def score(self, sample: Sample) -> tuple[Tensor, Tensor]:

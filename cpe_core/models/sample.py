@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..assignment import Seeds
 from ..geometry import clipped
+from ..parts import Component, Record
 
 SHORTEST_SIDE = 32  # a sliver of an image still gets a feature map
 
@@ -35,9 +36,10 @@ class View:
 
 @dataclass
 class Sample:
-    """One image as the detector takes it: one view in training, and any number at test time.
+    """One image as the detector takes it: one or two views in training, and any number at test time.
 
-    Each list has an entry for every view, or is empty. Boxes are x1 y1 x2 y2 in original pixels.
+    Each list of tensors has an entry for every view, or is empty, but a second view in training has no
+    `roi_features`. Boxes are x1 y1 x2 y2 in original pixels.
     """
 
     file_name: str
@@ -53,6 +55,10 @@ class Sample:
     fully_boxed: bool = False  # see Bag.fully_boxed
     image_id: str | None = None  # see Bag.image_id
     seed: int = 0  # for the random numbers of the forward pass
+    # The trainer sets these two, and reads the third. See Bag.
+    iteration: int | None = None
+    max_iter: int | None = None
+    records: list[tuple[Component, Record]] = field(default_factory=list)
 
 
 def _move(boxes: Tensor, old: tuple[int, int], new: tuple[int, int], flip: bool) -> Tensor:

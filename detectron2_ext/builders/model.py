@@ -1,15 +1,16 @@
 """The arguments of a DetectionModel, with the head that a config names."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 from yacs.config import CfgNode
 
-from cpe_core.models.backbone import MapBackbone
 from cpe_core.models.box_head import BoxHead
 from cpe_core.models.postprocess import Postprocess
 from cpe_core.options import create
-from cpe_core.parts import PARTS, Head, Miner, ScorePlugin, Sizes
+from cpe_core.parts import PARTS, Head, Miner, ScorePlugin, Sizes, registered
+from cpe_core.state import needs_second_view
 
 from ..utils.errors import InputError
 from .hardware import dtype_of
@@ -34,7 +35,9 @@ def model_arguments(
         fc_dim=node.FC_DIM,
         rank=node.RANK,
         cpu_kernel=node.POOLER_TYPE == "auto",
-        from_scratch=not (cfg.MODEL.BACKBONE.WEIGHTS and isinstance(backbone, MapBackbone)),
+        from_scratch=not (
+            cfg.MODEL.BACKBONE.WEIGHTS and cfg.MODEL.BACKBONE.NAME in ("DilatedVGG", "FrozenTimm")
+        ),
     )
     mean, std = getattr(backbone, "pixel_statistics", ()) or (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
     return {
@@ -56,6 +59,24 @@ def model_arguments(
     }
 
 
+def build_registered[T](cfg: CfgNode, name: str, kind: type[T], **offers: Callable[[], Any]) -> T:
+    """The registered class `name`, built from its options under WSOD and the `offers` that it asks for."""
+    if name not in (known := registered(kind)):
+        raise InputError(
+            f"no {kind.__name__} is named {name!r}. Choose from {', '.join(known)}, "
+            "or name the file that registers it in IMPORTS."
+        )
+    options = {key.lower(): value for key, value in cfg.WSOD[name.upper()].items()}
+    try:
+        built = create(PARTS[name], options, **offers)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"WSOD.{name.upper()}: {error}") from error
+    assert isinstance(built, kind)
+    return built
+
+
 def build_head(cfg: CfgNode, sizes: Sizes) -> Head:
     unused = list(cfg.WSOD.PLUGINS)
 
@@ -63,24 +84,17 @@ def build_head(cfg: CfgNode, sizes: Sizes) -> Head:
         unused.clear()
         return [build(name, ScorePlugin) for name in cfg.WSOD.PLUGINS]
 
-    def build(name: str, kind: type) -> nn.Module:
-        known = [key for key, component in PARTS.items() if issubclass(component, kind)]
-        if name not in known:
-            raise InputError(
-                f"no {kind.__name__} is named {name!r}. Choose from {', '.join(known)}, "
-                "or name the file that registers it in IMPORTS."
-            )
-        options = {key.lower(): value for key, value in cfg.WSOD[name.upper()].items()}
+    def build[T](name: str, kind: type[T]) -> T:
         offers = {"sizes": lambda: sizes, "miner": lambda: build(cfg.WSOD.MINER, Miner), "plugins": plugins}
-        try:
-            return create(PARTS[name], options, **offers)
-        except InputError:
-            raise
-        except ValueError as error:
-            raise InputError(f"WSOD.{name.upper()}: {error}") from error
+        return build_registered(cfg, name, kind, **offers)
 
     head = build(cfg.WSOD.HEAD, Head)
     if unused:
         raise InputError(f"the {cfg.WSOD.HEAD} head takes no plug-ins, but WSOD.PLUGINS names {unused[0]}")
-    assert isinstance(head, Head)
+    sides = cfg.INPUT.get("SIDES_TRAIN", ())  # a config of Detectron2's has none
+    if needs_second_view(head) and len(set(sides)) == 1 and cfg.INPUT.RANDOM_FLIP == "none":
+        raise InputError(
+            "a component needs a second view of each image, and the config has only one. "
+            "Add a side to INPUT.SIDES_TRAIN, or set INPUT.RANDOM_FLIP horizontal"
+        )
     return head

@@ -9,9 +9,11 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
+from cpe_core.models.backbone import MapBackbone
 from cpe_core.models.box_head import BoxHead
 from cpe_core.models.detector import DetectionModel
 from cpe_core.models.shrink import shrink
+from cpe_core.parts import PARTS
 
 from ..utils.errors import InputError, join_truncated
 from ..utils.files import atomic_write, cache_dir, digest_of
@@ -27,6 +29,12 @@ def fetch_weights(cfg: CfgNode) -> str:
         raise InputError(
             f"{name} has no weights for a ResNet. Set MODEL.BACKBONE.TIMM_NAME to one such as "
             'resnet50.tv_in1k, or MODEL.BACKBONE.WEIGHTS to a file, or to "" for random weights'
+        )
+    plugin = PARTS.get(cfg.MODEL.BACKBONE.NAME)
+    if source == "hub" and getattr(plugin, "split_pretrained", None) is MapBackbone.split_pretrained:
+        raise InputError(
+            f"{cfg.MODEL.BACKBONE.NAME} has no split_pretrained to read the hub's weights with. "
+            'Set MODEL.BACKBONE.WEIGHTS to a file of its state dict, or to "" to keep its initial weights'
         )
     advice = "MODEL.BACKBONE.TIMM_NAME needs its tag, as in resnet50.a1_in1k"
     return _fetch("MODEL.BACKBONE.WEIGHTS", source, f"timm/{name}", advice)

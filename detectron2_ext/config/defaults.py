@@ -11,6 +11,7 @@ import cpe_core.methods  # noqa: F401 (both register the built-in components)
 from cpe_core.options import defaults
 from cpe_core.parts import PARTS
 
+from ..builders.backbone import backbone_names
 from ..utils.errors import InputError
 from .keys import KEYS
 
@@ -24,7 +25,7 @@ def why_detectron2(values: Mapping[str, Any]) -> str:
     """The setting that makes a config need Detectron2, in words, or "". `values` are by dotted key."""
     value = {name: values.get(name, key.default) for name, key in KEYS.items()}
     needs = {
-        "MODEL.BACKBONE.NAME": value["MODEL.BACKBONE.NAME"] != "FrozenTimm",
+        "MODEL.BACKBONE.NAME": value["MODEL.BACKBONE.NAME"] not in backbone_names(),
         "MODEL.META_ARCHITECTURE": value["MODEL.META_ARCHITECTURE"] != "WeakDetector",
         "MODEL.ROI_BOX_HEAD.NUM_FC": value["MODEL.ROI_BOX_HEAD.NUM_FC"] != 0,  # for its ROIPooler
         "WSOD.HEAD": value["WSOD.HEAD"] == "FastRCNN",
@@ -59,6 +60,12 @@ def add_wsod_config(cfg: CfgNode) -> None:
 
     _set_defaults(cfg, (name for name, key in KEYS.items() if key.in_plugin))
     cfg.MODEL.LOAD_PROPOSALS = True
+
+
+def names_in_use(cfg: CfgNode) -> set[str]:
+    """The nodes under WSOD whose options the model reads."""
+    wsod = cfg.WSOD
+    return {name.upper() for name in (wsod.HEAD, wsod.MINER, *wsod.PLUGINS, cfg.MODEL.BACKBONE.NAME)}
 
 
 def set_key(cfg: dict, name: str, value: Any) -> None:

@@ -14,7 +14,7 @@ from yacs.config import CfgNode
 from .. import runs
 from ..utils.dotted import dotted
 from ..utils.errors import InputError, join_truncated
-from .defaults import get_cfg, set_key, why_detectron2
+from .defaults import get_cfg, names_in_use, set_key, why_detectron2
 from .keys import KEYS
 from .migrations import lift_stored_length, migrate
 from .plugins import import_plugin, is_remembered, remember_plugin
@@ -207,7 +207,7 @@ def dump_config(cfg: CfgNode) -> str:
     """
     values = dict(dotted(cfg))
     stock = dict(dotted(get_cfg(values)))
-    used = {name.upper() for name in (cfg.WSOD.HEAD, cfg.WSOD.MINER, *cfg.WSOD.PLUGINS)}
+    used = names_in_use(cfg)
     tree: dict[str, Any] = {}
     for key, value in values.items():
         parents = key.split(".")[:-1]

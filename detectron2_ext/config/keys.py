@@ -65,7 +65,9 @@ KEYS: dict[str, Key] = {
     "RUN_FORMAT": Key(
         RUN_FORMAT, "The version of the run folder. Only a run's config has it", **_BOOKKEEPING
     ),
-    "IMPORTS": Key((), "Python files that register components, relative to the config", resumable=True),
+    "IMPORTS": Key(
+        (), "Python files that register components or backbones, relative to the config", resumable=True
+    ),
     "OUTPUT_DIR": Key("output/run", "The run folder", is_path=True, **_BOOKKEEPING),
     "SEED": Key(0, "Fixes the starting weights, the order of the images and their views", minimum=0),
     "VIS_PERIOD": Key(500, "Iterations between pictures of pseudo boxes; 0 is none", **_BOOKKEEPING),
@@ -145,11 +147,13 @@ KEYS: dict[str, Key] = {
     "MODEL.PIXEL_MEAN": Key([123.675, 116.28, 103.53], "The input's mean, as RGB from 0 to 255", idle=_TIMM),
     "MODEL.PIXEL_STD": Key([58.395, 57.12, 57.375], "The input's standard deviation, likewise", idle=_TIMM),
     "MODEL.BACKBONE.NAME": Key(
-        "DilatedVGG", "DilatedVGG, FrozenTimm, or any in Detectron2's registry that gives one feature map"
+        "DilatedVGG",
+        "DilatedVGG, FrozenTimm, TrainableTimm, a registered MapBackbone, or any in Detectron2's registry "
+        "that gives one feature map",
     ),
     "MODEL.BACKBONE.TIMM_NAME": Key(
         "vgg16.tv_in1k",
-        "The pretrained model on huggingface.co/timm. For FrozenTimm it is the architecture too",
+        "The pretrained model on huggingface.co/timm. FrozenTimm and TrainableTimm also build this model",
         pattern=(r"[\w.-]*", "a name such as resnet50.a1_in1k"),  # timm would take hubs and folders too
         in_plugin=True,
     ),
@@ -162,6 +166,9 @@ KEYS: dict[str, Key] = {
     ),
     "MODEL.BACKBONE.FREEZE_AT": Key(
         2, "The backbone's blocks, from the first, that do not train", idle=_TIMM
+    ),
+    "MODEL.BACKBONE.OUTPUT_STRIDE": Key(
+        0, "If set, TrainableTimm dilates a CNN's last stages to keep this stride", minimum=0, in_plugin=True
     ),
     "MODEL.MASKS.WEIGHTS": Key(
         "hub",
@@ -246,6 +253,13 @@ KEYS: dict[str, Key] = {
         "With SOLVER.EPOCHS, the lower limit of the iterations",
         resumable=True,
         idle=Idle("SOLVER.EPOCHS", 0),
+    ),
+    "SOLVER.AVERAGE": Key(
+        0.0,
+        "If set, the final checkpoint holds the mean of the trainable weights over this last fraction of the "
+        "iterations",
+        minimum=0,
+        maximum=1,
     ),
     "SOLVER.CHECKPOINT_PERIOD": Key(2500, "Iterations between checkpoints", minimum=1, **_BOOKKEEPING),
     "SOLVER.CHECKPOINTS_KEPT": Key(2, "How many checkpoints stay", minimum=1, **_BOOKKEEPING),

@@ -11,13 +11,16 @@ from typing import NamedTuple
 from yacs.config import CfgNode
 
 from cpe_core.fit.dense_detector import DenseDetector
+from cpe_core.models.backbone import MapBackbone
 from cpe_core.parts import PARTS
 
+from ..builders.backbone import backbone_names
 from ..utils.dotted import dotted
+from .defaults import names_in_use
 from .keys import KEYS
 
-# The sections of Detectron2's keys that each known backbone reads
-BACKBONE_SECTIONS = {"DilatedVGG": (), "FrozenTimm": (), "build_resnet_backbone": ("MODEL.RESNETS.",)}
+# The sections of Detectron2's keys that each known backbone reads, beside `backbone_names`, which read none
+BACKBONE_SECTIONS = {"DilatedVGG": (), "build_resnet_backbone": ("MODEL.RESNETS.",)}
 
 
 class Unused(NamedTuple):
@@ -37,7 +40,7 @@ def uses_masks(wsod: CfgNode) -> bool:
 
 
 def unused_settings(cfg: CfgNode) -> Iterator[Unused]:
-    yield from _method(cfg.WSOD)
+    yield from _method(cfg.WSOD, names_in_use(cfg))
     values = dict(dotted(cfg))
     our_model = (
         cfg.MODEL.META_ARCHITECTURE == "WeakDetector"
@@ -50,14 +53,25 @@ def unused_settings(cfg: CfgNode) -> Iterator[Unused]:
         ):
             yield _because(*key.idle, name)
     if our_model:
+        yield from _backbone(cfg.MODEL.BACKBONE.NAME)
         yield from _detectron2s(cfg.MODEL, values)
 
 
-def _method(wsod: CfgNode) -> Iterator[Unused]:
-    switches = ("WSOD.HEAD", "WSOD.MINER", "WSOD.PLUGINS")
-    named = {name.upper() for name in (wsod.HEAD, wsod.MINER, *wsod.PLUGINS)}
-    for name in PARTS:
+def _backbone(name: str) -> Iterator[Unused]:
+    switch = "MODEL.BACKBONE.NAME"
+    if name == "TrainableTimm":
+        yield _because(switch, name, "MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD")
+    else:
+        yield _because(switch, name, "MODEL.BACKBONE.OUTPUT_STRIDE")
+    if name in PARTS and "freeze_at" not in inspect.signature(PARTS[name]).parameters:
+        yield Unused(("MODEL.BACKBONE.FREEZE_AT",), f"{name} has no argument freeze_at", (switch,))
+
+
+def _method(wsod: CfgNode, named: set[str]) -> Iterator[Unused]:
+    component_keys = ("WSOD.HEAD", "WSOD.MINER", "WSOD.PLUGINS")
+    for name, part in PARTS.items():
         if name.upper() not in named:
+            switches = ("MODEL.BACKBONE.NAME",) if issubclass(part, MapBackbone) else component_keys
             yield Unused((f"WSOD.{name.upper()}.*",), f"{name} is not in {' or '.join(switches)}", switches)
     miner = ("WSOD.MINER", f"WSOD.{wsod.MINER.upper()}.*")
     if wsod.HEAD in PARTS and "miner" not in inspect.signature(PARTS[wsod.HEAD]).parameters:
@@ -86,8 +100,8 @@ def _detectron2s(model: CfgNode, names: Iterable[str]) -> Iterator[Unused]:
         yield _because("MODEL.ROI_BOX_HEAD.NUM_FC", 0, sampling)
     if "Align" not in box_head.POOLER_TYPE:
         yield _because("MODEL.ROI_BOX_HEAD.POOLER_TYPE", box_head.POOLER_TYPE, sampling)
-    if model.BACKBONE.NAME in BACKBONE_SECTIONS:  # any other may read any key
-        read = ("WSOD.", "VERSION", sampling, *BACKBONE_SECTIONS[model.BACKBONE.NAME])
+    if model.BACKBONE.NAME in (*BACKBONE_SECTIONS, *backbone_names()):  # any other may read any key
+        read = ("WSOD.", "VERSION", sampling, *BACKBONE_SECTIONS.get(model.BACKBONE.NAME, ()))
         unread = tuple(name for name in names if name not in KEYS and not name.startswith(read))
         yield Unused(unread, "it is a key of Detectron2's that nothing here reads", ("MODEL.BACKBONE.NAME",))
 

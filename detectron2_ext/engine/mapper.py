@@ -23,7 +23,7 @@ def merge_on_grid(boxes: Tensor, stride: int) -> np.ndarray:
 
 
 class Mapper:
-    """Makes Samples. A training sample has one random view, and a test sample has all of them.
+    """Makes Samples. A training sample has one or two random views, and a test sample has all of them.
 
     Args:
         cfg: gives the views and the number of proposals.
@@ -58,6 +58,7 @@ class Mapper:
             (side * cfg.INPUT.ZOOM, flip) for side in sorted(sides) for flip in (False, True)[: 1 + flips]
         ]
         self.limit = cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{'TRAIN' if training else 'TEST'}"]
+        self.needs_second_view = model.needs_second_view
         self.drawn = cfg.DATASETS.PROPOSALS_DRAWN
 
     def views(self, record: Record) -> list[View]:
@@ -78,15 +79,17 @@ class Mapper:
 
         Args:
             proposals: [N, 4] in original pixels, best first, or None for a head that needs none.
-            seed: a random number that picks the training view and proposals.
+            seed: a random number that picks the training views and proposals.
             pixels: uint8 [H, W, 3], in place of the record's file and of the caches.
         """
         views = self.views(record)
         if self.training:
-            views = [views[seed % len(views)]]
+            views = self._draw_views(views, seed)
         sample = Sample(record.path, views, self.boxes(record, proposals, views[0]), seed=seed)
         if pixels is None:
-            sample.roi_features = _read_all(self.caches.roi_features, record, views, sample.proposals)
+            # The cache has a training view's RoI features only for the proposals merged on its own grid.
+            cached = views[:1] if self.training else views
+            sample.roi_features = _read_all(self.caches.roi_features, record, cached, sample.proposals)
             # Given RoI features, many heads never look at the map.
             maps = _read_all(self.caches.feature_maps, record, views, lazy=bool(sample.roi_features))
             sample.feature_maps = [feature_map.permute(2, 0, 1) for feature_map in maps]
@@ -100,6 +103,12 @@ class Mapper:
             sample.fully_boxed = record.path in self.fully_boxed
             self._draw_proposals(sample)
         return sample
+
+    def _draw_views(self, views: list[View], seed: int) -> list[View]:
+        """One of `views`, and then one of the others if a component needs a second view."""
+        rest, first = divmod(seed, len(views))
+        others = [view for view in views if view != views[first]] or views
+        return [views[first], others[rest % len(others)]] if self.needs_second_view else [views[first]]
 
     def _draw_proposals(self, sample: Sample) -> None:
         if 0 < self.drawn < len(sample.proposals):

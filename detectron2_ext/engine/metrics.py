@@ -15,6 +15,7 @@ from .. import runs
 logger = logging.getLogger(__name__)
 
 WINDOW = 20  # iterations over which losses and times are smoothed
+TRAINER_CURVES = ("total_loss", "iteration", "lr", "time", "data_time", "eta_seconds")
 
 
 class Metrics:
@@ -33,12 +34,20 @@ class Metrics:
         self.tensorboard = SummaryWriter(str(folder), filename_suffix=runs.EVENTS_SUFFIX)
         self.windows: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=WINDOW))
         self.pending: dict[str, tuple[int, float]] = {}  # each scalar's latest iteration and value
+        self.losses: set[str] = set()  # the names of the scalars that are losses
 
     def put(self, iteration: int, values: dict[str, float], smooth: bool = False) -> None:
         """With `smooth`, what is written is the median over the last WINDOW values."""
         for name, value in values.items():
             self.windows[name].append(value)
             self.pending[name] = (iteration, median(self.windows[name]) if smooth else value)
+
+    def put_losses(self, iteration: int, losses: dict[str, float]) -> None:
+        """Put the losses and their total. One that has the name of a trainer's curve gets a prefix."""
+        named = {f"loss_{name}" if name in TRAINER_CURVES else name: x for name, x in losses.items()}
+        named = {"total_loss": sum(losses.values()), **named}
+        self.losses.update(named)
+        self.put(iteration, named, smooth=True)
 
     def put_image(self, iteration: int, name: str, image: np.ndarray) -> None:
         """`image` is uint8 [H, W, 3]."""
@@ -64,7 +73,7 @@ class Metrics:
     def _log_line(self) -> None:
         iteration, _ = self.pending["total_loss"]
         fields = [f"iter: {iteration}"]
-        fields += [f"{name}: {value:.4g}" for name, (_, value) in self.pending.items() if "loss" in name]
+        fields += [f"{name}: {value:.4g}" for name, (_, value) in self.pending.items() if name in self.losses]
         if "time" in self.pending:
             seconds = median(self.windows["time"]) * (self.length - iteration - 1)
             self.put(iteration, {"eta_seconds": seconds})

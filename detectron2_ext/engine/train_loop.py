@@ -49,7 +49,7 @@ class TrainLoop:
         recorded: what each checkpoint records of the training data.
         evaluate: is called every TEST.EVAL_PERIOD iterations.
         should_stop: once it is true in any process, all save and raise Stopped.
-        progress_bar: show one, in place of the log lines of losses.
+        progress_bar: show one, in place of the log lines of losses. A run with IMPORTS keeps the lines.
     """
 
     cfg: CfgNode
@@ -66,10 +66,9 @@ class TrainLoop:
         with ExitStack() as stack:
             metrics, shown = None, iter(iterations)
             if comm.is_main_process():
-                metrics = stack.enter_context(
-                    closing(Metrics(self.folder, iterations.stop, not self.progress_bar))
-                )
-                if self.progress_bar:
+                log_lines = not self.progress_bar or bool(self.cfg.IMPORTS)
+                metrics = stack.enter_context(closing(Metrics(self.folder, iterations.stop, log_lines)))
+                if not log_lines:
                     shown = stack.enter_context(closing(track(iterations, "Training", len(iterations))))
             self._iterate(shown, metrics)
         seconds = time.perf_counter() - start
@@ -123,7 +122,7 @@ class TrainLoop:
                 for name, value in losses.items():
                     means[name] += value / len(images)
             if metrics:
-                metrics.put(iteration, {"total_loss": sum(means.values()), **means}, smooth=True)
+                metrics.put_losses(iteration, means)
         return any(stops)
 
     def _check_finite(self, images: list[ReadLosses]) -> None:
@@ -144,7 +143,7 @@ class TrainLoop:
         if comm.is_main_process():
             trainer, folder = self.trainer, self.folder
             path = folder / runs.FINAL if done == trainer.iterations.stop else runs.numbered(folder, done)
-            optimizer = trainer.optimizer.state_dict()
+            optimizer = trainer.optimizer_state()
             checkpoints.save(path, trainer.model, updates=done, optimizer=optimizer, **self.recorded)
             runs.prune_checkpoints(folder, self.cfg.SOLVER.CHECKPOINTS_KEPT)
         comm.synchronize()

@@ -1,16 +1,20 @@
 """One training iteration: SOLVER.IMS_PER_BATCH images, on any number of processes."""
 
+import random
 import time
-from collections.abc import Generator, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from yacs.config import CfgNode
 
 from cpe_core.assignment import Seeds
+from cpe_core.fit.dense_detector import DenseDetector
+from cpe_core.fit.map_contrast import MapContrast
 from cpe_core.models.detector import DetectionModel
 from cpe_core.models.sample import Sample
 from cpe_core.parts import Bag, Losses
@@ -18,9 +22,11 @@ from cpe_core.parts import Bag, Losses
 from ..utils.errors import InputError
 from ..utils.progress import track
 from . import comm
+from .after_step import AfterStep
 from .loader import Item, draws, load
 from .mapper import Mapper
 from .solver import build_optimizer, learning_rate
+from .weight_average import WeightAverage
 
 
 class ImageLosses(NamedTuple):
@@ -49,6 +55,20 @@ def check_processes(cfg: CfgNode, world: int) -> None:
         )
 
 
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators that components may use, so there is no random state to save or share."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    try:
+        yield
+    finally:  # these two may belong to the program that calls us
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
 def training_bags(
     model: DetectionModel, mapper: Mapper, items: Sequence[Item], seed: int, label: str
 ) -> Generator[Bag]:
@@ -64,8 +84,13 @@ def training_bags(
 @torch.no_grad()
 def prepare_head(cfg: CfgNode, model: DetectionModel, mapper: Mapper, items: Sequence[Item]) -> None:
     """Offer the head one epoch of the training images."""
-    torch.manual_seed(cfg.SEED)
-    with closing(training_bags(model, mapper, items, cfg.SEED, "Preparing")) as bags:
+    backbone_trains = any(parameter.requires_grad for parameter in model.backbone.parameters())
+    if backbone_trains and isinstance(model.head, DenseDetector | MapContrast):
+        raise InputError(
+            f"the {cfg.WSOD.HEAD} head fits its class maps once, so the backbone must not train. "
+            "Set MODEL.BACKBONE.NAME FrozenTimm, or raise MODEL.BACKBONE.FREEZE_AT"
+        )
+    with _seeded(cfg.SEED), closing(training_bags(model, mapper, items, cfg.SEED, "Preparing")) as bags:
         model.head.prepare(bags)
 
 
@@ -102,13 +127,15 @@ class Trainer:
         state: dict[str, Any],
         length: int,
     ):
-        self.solver, self.model = cfg.SOLVER, model.train()
+        self.solver, self.seed, self.model = cfg.SOLVER, cfg.SEED, model.train()
+        self.average, self.after_step = WeightAverage(cfg.SOLVER, model, length, state), AfterStep(model)
         self.optimizer = build_optimizer(cfg.SOLVER, model)
         # A weight that an iteration does not use gets zeros, the same after a resume and on any hardware.
         for parameter in model.parameters():
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         if state:
             self.optimizer.load_state_dict(state["optimizer"])
+            self.after_step.load_state_dict(state["optimizer"].get("memories", {}))
         self.iterations = range(state.get("updates", 0), length)
         rank, world = comm.get_rank(), comm.get_world_size()
         self.images_per_step = cfg.SOLVER.IMS_PER_BATCH // world
@@ -134,11 +161,20 @@ class Trainer:
             start = time.perf_counter()
             sample = next(self.samples)
             data_seconds += time.perf_counter() - start
-            torch.manual_seed(sample.seed)  # so there is no random state to save or to share
-            with self.no_sync() if remaining else nullcontext():
+            sample.iteration, sample.max_iter = iteration, self.iterations.stop
+            with _seeded(sample.seed), self.no_sync() if remaining else nullcontext():
                 losses, seeds = self.forward(sample)
                 values = torch.stack(list(losses.values()))
                 (values.sum() / self.images_per_step).backward()
             image_losses.append(ImageLosses(iteration, sample.file_name, list(losses), values.detach()))
+            self.after_step.collect(sample)
         self.optimizer.step()
+        with _seeded(int(np.random.default_rng([self.seed, 2, iteration]).integers(2**62))):
+            self.after_step.finish(iteration, self.iterations.stop)
+        self.average.update(iteration)
         return Step(image_losses, lr, data_seconds, sample, seeds)
+
+    def optimizer_state(self) -> dict[str, Any]:
+        """A checkpoint's "optimizer", with the average and the memories: all that only a resume reads."""
+        more = {"average": self.average.state_dict(), "memories": self.after_step.state_dict()}
+        return self.optimizer.state_dict() | {key: state for key, state in more.items() if state}

@@ -1,21 +1,27 @@
 """The meta-architecture: the core detector behind Detectron2's config, input dicts and `Instances`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, get_cfg
-from detectron2.modeling import META_ARCH_REGISTRY, build_backbone, detector_postprocess
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, detector_postprocess
+from detectron2.modeling import build_backbone as build_detectron2_backbone
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 
 from cpe_core.models.backbone import MapBackbone
 from cpe_core.models.detector import DetectionModel
 from cpe_core.models.sample import Sample, View
 from cpe_core.parts import Head
+from cpe_core.state import stateful_components
 
+from ..builders.backbone import backbone_names, build_backbone
 from ..builders.model import model_arguments
 from ..builders.pretrained import fetch_weights, load_pretrained
 from ..utils.errors import InputError
@@ -40,26 +46,19 @@ class WeakDetector(DetectionModel):
 
     Args:
         cfg: from `load_config`, or Detectron2's after `add_wsod_config`. With the latter, the model has
-            MODEL.ROI_HEADS.NUM_CLASSES classes, and DilatedVGG and FrozenTimm load MODEL.BACKBONE.WEIGHTS
-            here unless MODEL.WEIGHTS is set.
+            MODEL.ROI_HEADS.NUM_CLASSES classes, and a MapBackbone loads MODEL.BACKBONE.WEIGHTS here
+            unless MODEL.WEIGHTS is set.
     """
 
     def __init__(self, cfg: CfgNode):
         our_engine = "RUN_FORMAT" in cfg
         if not our_engine and cfg.INPUT.FORMAT not in ("BGR", "RGB"):
             raise InputError(f"INPUT.FORMAT is {cfg.INPUT.FORMAT}, and must be BGR or RGB")
-        backbone = build_backbone(cfg)
-        shapes = backbone.output_shape()
-        if len(shapes) != 1:
-            raise InputError(
-                f"{cfg.MODEL.BACKBONE.NAME} gives the feature maps {', '.join(shapes)}, and the detector "
-                "reads exactly one"
-            )
-        (shape,) = shapes.values()
-        arguments = model_arguments(cfg, backbone, shape.channels, shape.stride, _pooler(cfg))
+        backbone, channels, stride = _backbone(cfg)
+        arguments = model_arguments(cfg, backbone, channels, stride, _pooler(cfg))
         bgr_input = not our_engine and cfg.INPUT.FORMAT == "BGR"
         super().__init__(**arguments | (_for_bgr_input(cfg, backbone) if bgr_input else {}))
-        self.bgr_input = bgr_input
+        self.bgr_input, self.max_iter = bgr_input, cfg.SOLVER.MAX_ITER
         loads_backbone = not our_engine and isinstance(backbone, MapBackbone) and not cfg.MODEL.WEIGHTS
         if loads_backbone and (path := fetch_weights(cfg)):
             load_pretrained(self, path)
@@ -104,8 +103,15 @@ class WeakDetector(DetectionModel):
                 f"{name} has no proposals. Set MODEL.LOAD_PROPOSALS True, and DATASETS.PROPOSAL_FILES_TRAIN "
                 "and DATASETS.PROPOSAL_FILES_TEST to the files that `cpe proposals` writes"
             )
-        tags = inputs["instances"].gt_classes.unique() if self.training else None
-        return Sample(name, [view], proposals, [image], tags=tags)
+        sample = Sample(name, [view], proposals, [image])
+        if self.training:
+            sample.tags = inputs["instances"].gt_classes.unique()
+            sample.image_id = str(inputs.get("image_id", name))
+            sample.iteration, sample.max_iter = _iteration(), self.max_iter
+            if self.needs_second_view:  # Detectron2's mapper gives one size, so it is the mirror image
+                sample.views.append(replace(view, flip=True))
+                sample.images.append(image.flip(1))
+        return sample
 
     def _losses(self, samples: list[Sample]) -> Any:
         if self.head.needs_teacher or type(self.head).prepare is not Head.prepare:
@@ -113,10 +119,38 @@ class WeakDetector(DetectionModel):
                 f"the {type(self.head).__name__} head needs a teacher or a pass over the data before its "
                 "first iteration, which Detectron2's trainers do not give it. Train it with `cpe train`"
             )
+        if stateful := stateful_components(self):
+            raise InputError(
+                f"{type(next(iter(stateful.values()))).__name__} has an after_step, which Detectron2's "
+                "trainers do not call. Train it with `cpe train`"
+            )
         # An image without proposals has nothing to learn from.
         if usable := [sample for sample in samples if len(sample.proposals) or not self.head.needs_proposals]:
             return super().forward(usable)
         return {"loss_image": sum(0 * weight.sum() for weight in self.parameters() if weight.requires_grad)}
+
+
+def _iteration() -> int:
+    """That of Detectron2's trainer, or 0 outside one."""
+    with suppress(AssertionError):
+        return get_event_storage().iter
+    return 0
+
+
+def _backbone(cfg: CfgNode) -> tuple[nn.Module, int, int]:
+    """The backbone, with the channels and the stride of its feature map."""
+    name = cfg.MODEL.BACKBONE.NAME
+    if name in backbone_names() and name not in BACKBONE_REGISTRY:
+        ours = build_backbone(cfg)
+        return ours, ours.channels, ours.stride
+    backbone = build_detectron2_backbone(cfg)
+    shapes = backbone.output_shape()
+    if len(shapes) != 1:
+        raise InputError(
+            f"{name} gives the feature maps {', '.join(shapes)}, and the detector reads exactly one"
+        )
+    (shape,) = shapes.values()
+    return backbone, shape.channels, shape.stride
 
 
 def _pooler(cfg: CfgNode) -> nn.Module:

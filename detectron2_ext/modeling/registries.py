@@ -5,6 +5,8 @@ from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY
 
 from cpe_core.models.detector import DetectionModel
 
+from ..builders.backbone import backbone_names
+
 __all__ = ["build_meta_architecture", "get_cfg", "registered_names"]
 
 
@@ -12,7 +14,7 @@ def registered_names() -> dict[str, tuple[str, ...]]:
     """The values that these two keys may take. Detectron2's own detectors need ground-truth boxes."""
     detectors = (name for name, cls in META_ARCH_REGISTRY if not cls.__module__.startswith("detectron2."))
     return {
-        "MODEL.BACKBONE.NAME": tuple(name for name, _ in BACKBONE_REGISTRY),
+        "MODEL.BACKBONE.NAME": tuple(dict.fromkeys([*dict(BACKBONE_REGISTRY), *backbone_names()])),
         "MODEL.META_ARCHITECTURE": tuple(detectors),
     }
 

@@ -7,7 +7,7 @@ from torch import nn
 import detectron2_ext.modeling  # noqa: F401 (both register built-in components)
 from cpe_core.contract import ContractError, check_part
 from cpe_core.methods.oicr import OICR
-from cpe_core.parts import PARTS, Head, Output, ScorePlugin
+from cpe_core.parts import PARTS, Head, Memory, Output, ScorePlugin
 
 
 @pytest.mark.parametrize("name", sorted(PARTS))
@@ -95,3 +95,77 @@ def test_prepare_comes_first_and_gets_training_bags():
 
     check_part(Prepared, spoil=lambda bag, output: calls.append("forward") or output)
     assert set(calls[0]) == {(True, True)} and set(calls[1:]) == {"forward"}
+
+
+class Keeper(ScorePlugin):
+    """Calls `during` in each training forward pass, `after` after each step, and `testing` at test time."""
+
+    def __init__(self, sizes, *, during=None, after=None, testing=lambda self: 0):
+        super().__init__()
+        self.during, self.after, self.testing = during, after, testing
+        self.layer, self.norm = nn.Linear(sizes.features, 1), nn.BatchNorm2d(sizes.channels)
+        self.teacher = nn.LSTM(2, 2).requires_grad_(False)
+        self.bank, self.memory = nn.Buffer(torch.zeros(sizes.features)), Memory()
+        self.calls, self.seen, self.generator = 0, {"ids": []}, torch.Generator()
+
+    def forward(self, bag, logits):
+        if not self.training:
+            return logits + self.testing(self), {}
+        bag.record(self, mean=bag.features.mean(0))
+        if self.during:
+            self.during(self, bag)
+        return logits + self.layer(bag.features) + self.norm(bag.feature_map[None].float()).mean(), {}
+
+    def after_step(self, step):
+        if self.after:
+            self.after(self, step.records[0].values["mean"])
+
+
+@pytest.mark.parametrize(
+    ("during", "name"),
+    [
+        (lambda self, bag: self.bank.lerp_(bag.features.detach().mean(0), 0.1), "bank"),
+        (lambda self, bag: self.teacher.bias_ih_l0.data.mul_(0.99), "teacher.bias_ih_l0"),
+        (lambda self, bag: setattr(self, "calls", self.calls + 1), "calls"),
+        (lambda self, bag: setattr(self, "previous", bag.features), "previous"),
+        (lambda self, bag: self.seen["ids"].append(bag.image_id), "seen"),
+        (lambda self, bag: self.memory.update({bag.image_id: 1}), "memory"),
+        (lambda self, bag: torch.rand(1, generator=self.generator), "generator"),
+    ],
+)
+def test_state_that_changes_in_a_forward_pass_is_named_with_the_remedy(during, name):
+    with pytest.raises(ContractError, match=f"in training: the forward pass changes {name}\\. .*after_step"):
+        check_part(Keeper, during=during)
+
+
+@pytest.mark.parametrize(
+    ("after", "message"),
+    [
+        (lambda self, x: self.seen.update(a=x), "changes seen, which a checkpoint would not restore"),
+        (lambda self, x: setattr(self, "bank", torch.cat([self.bank, x])), "changes bank, which"),
+        (lambda self, x: self.memory.update(a=[x.numpy()]), "memory holds a ndarray"),
+    ],
+)
+def test_state_that_a_resume_would_lose_is_named(after, message):
+    with pytest.raises(ContractError, match=f"after a step in training: .*{message}"):
+        check_part(Keeper, after=after)
+
+
+def test_batch_norms_and_saved_state_pass_but_test_time_may_not_read_a_memory():
+    def after(self, x):
+        self.bank = self.bank + x
+        self.teacher.bias_ih_l0.mul_(0.99)
+        self.memory["a"] = (x, 1)
+
+    check_part(Keeper, after=after)
+    with pytest.raises(ContractError, match="without labels: the scores depend on memory"):
+        check_part(Keeper, after=after, testing=lambda self: torch.arange(4) * len(self.memory))
+
+
+def test_what_prepare_learns_must_be_saved():
+    class Prepared(Scorer):
+        def prepare(self, bags):
+            self.prior = sum(bag.labels for bag in bags)
+
+    with pytest.raises(ContractError, match="in prepare: it changes prior"):
+        check_part(Prepared)

@@ -1,13 +1,20 @@
+import re
 import runpy
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 
+import pytest
 import torch
 
 from cpe_core.contract import check_part
-from tests.runs import ROOT
+from cpe_core.methods.oicr import OICR
+from cpe_core.models.sample import View
+from cpe_core.parts import PARTS, Sizes
+from detectron2_ext.config.plugins import import_plugin
+from tests.processes import private_registry
+from tests.runs import ROOT, train, weights
 from tests.strategies import random_bag
 
 EXAMPLE = ROOT / "projects/example"
@@ -37,3 +44,41 @@ def test_the_example_trains_from_outside_the_repository(options, tmp_path):
     assert "MINER: Largest" in (run / "config.yaml").read_text()
     assert (run / "plugins/0/largest.py").read_text() == (EXAMPLE / "largest.py").read_text()
     assert (run / "eval/val/scores.json").exists()
+
+
+def documented(name):
+    """The tutorial's code block that defines this class."""
+    blocks = (ROOT / "docs/extending.md").read_text().split("```")
+    (source,) = (block.removeprefix("python") for block in blocks if f"class {name}(" in block)
+    return source
+
+
+def test_the_tutorials_memory_bank_keeps_the_contract():
+    with private_registry():
+        exec(documented("Steady"), {"__name__": "steady"})
+        check_part(PARTS["Steady"])
+
+
+@pytest.fixture
+def consistency():
+    with private_registry():
+        import_plugin(str(EXAMPLE / "consistency.py"))
+        yield PARTS["Consistency"]
+
+
+def test_the_consistency_loss_is_zero_only_when_the_views_agree(consistency):
+    check_part(consistency)
+    head, bag = consistency(Sizes(4, 6, 5), OICR(), []), replace(random_bag(), iteration=9, max_iter=10)
+    boxes = View(bag.image_size, bag.image_size, flip=True).from_original(bag.boxes)
+    mirrored = replace(bag, boxes=boxes, feature_map=bag.feature_map.flip(2), flipped=True)
+    assert head(replace(bag, second=mirrored)).losses["consistency"] < 1e-10
+    unrelated = replace(mirrored, feature_map=bag.feature_map)
+    assert head(replace(bag, second=unrelated)).losses["consistency"] > 1e-3
+
+
+def test_the_consistency_loss_is_printed_and_trains_the_backbone(consistency, options, tmp_path, capsys):
+    config = EXAMPLE / "consistency.yaml"
+    folder, scores = train(options, "WSOD.CONSISTENCY.WEIGHT", 100, config=config)
+    assert re.search(r"iter: 2 .* consistency: \d", capsys.readouterr().out) and scores["val"]
+    without, _ = train(options, "WSOD.CONSISTENCY.WEIGHT", 0, "OUTPUT_DIR", tmp_path / "off", config=config)
+    assert not torch.equal(*(weights(run)["backbone.features.12.weight"] for run in (folder, without)))

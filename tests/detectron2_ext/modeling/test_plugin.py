@@ -14,6 +14,7 @@ from detectron2.engine import DefaultTrainer
 from detectron2.evaluation import COCOEvaluator
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.events import EventStorage
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -21,9 +22,11 @@ from cpe_core.models.detector import DetectionModel
 from cpe_wsod import Detector
 from detectron2_ext import add_wsod_config
 from detectron2_ext.builders.pretrained import load_pretrained
+from detectron2_ext.config.plugins import import_plugin
 from detectron2_ext.utils.errors import InputError
 from tests.detectron2_ext.modeling.test_detector import build
-from tests.runs import train, weights
+from tests.processes import private_registry
+from tests.runs import ROOT, train, weights
 from tests.strategies import random_boxes
 
 RESNET = [
@@ -228,3 +231,23 @@ def test_a_timm_resnets_weights_give_its_features(depth, channels, tmp_path):
     if depth == 50:
         with pytest.raises(InputError, match="STRIDE_IN_1X1 False"):
             load_pretrained(build(*resnet)[1], path)
+
+
+def test_a_second_view_is_the_mirror_image_and_after_step_is_refused():
+    with private_registry():
+        for file in ("projects/example/consistency.py", "tests/stateful.py"):
+            import_plugin(str(ROOT / file))
+        timm_net = ["MODEL.BACKBONE.NAME", "TrainableTimm", "MODEL.BACKBONE.TIMM_NAME", "test_resnet"]
+        model, bags = stock_model(*timm_net, "WSOD.HEAD", "Consistency", "SOLVER.MAX_ITER", 9), []
+        model.head.register_forward_pre_hook(lambda _, args: bags.append(args[0]))
+        tags = Instances((64, 96), gt_classes=torch.tensor([1]))
+        inputs = stock_input(64, 96, instances=tags, image_id=5)
+        with EventStorage(7):
+            assert model([inputs])["consistency"].requires_grad
+        (bag,) = bags
+        assert (bag.image_id, bag.iteration, bag.max_iter, bag.second.flipped) == ("5", 7, 9, True)
+        torch.testing.assert_close(bag.second.boxes[:, [2, 0]], 96 - bag.boxes[:, [0, 2]])
+        mirrored = model.feature_map(inputs["image"].flip(0, 2).permute(1, 2, 0))  # and from BGR
+        torch.testing.assert_close(bag.second.feature_map, mirrored)
+        with pytest.raises(InputError, match="Bank has an after_step"):
+            stock_model(*VGG, "WSOD.PLUGINS", ["Bank"])([inputs])
