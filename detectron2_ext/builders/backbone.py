@@ -3,6 +3,7 @@
 from yacs.config import CfgNode
 
 from cpe_core.models.backbone import MapBackbone
+from cpe_core.models.timm_backbone import FrozenTimm
 from cpe_core.models.trainable_timm import TrainableTimm
 from cpe_core.parts import registered
 
@@ -16,12 +17,11 @@ def backbone_names() -> tuple[str, ...]:
     return (*TIMM_BACKBONES, *registered(MapBackbone))
 
 
-def build_backbone(cfg: CfgNode) -> MapBackbone:
+def build_backbone(cfg: CfgNode, initialise: bool = True) -> MapBackbone:
+    """Without `initialise`, its weights may be undefined until they are loaded."""
     node = cfg.MODEL.BACKBONE
     if node.NAME == "FrozenTimm":
-        from cpe_core.models.timm_backbone import FrozenTimm  # timm is slow to import
-
-        return FrozenTimm(node.TIMM_NAME)
+        return FrozenTimm(node.TIMM_NAME, initialise)
     if node.NAME == "TrainableTimm":
         return TrainableTimm(node.TIMM_NAME, node.FREEZE_AT, node.OUTPUT_STRIDE)
     backbone = build_registered(cfg, node.NAME, MapBackbone, freeze_at=lambda: node.FREEZE_AT)

@@ -96,7 +96,7 @@ class Detector:
         self.cfg = load_run_config(self.run, ["MODEL.DEVICE", str(device)], trust_code)
         self.stretch: bool = self.cfg.INPUT.STRETCH_16_BIT
         with torch.random.fork_rng(devices=[]):  # the caller keeps their random state
-            self.model = build_model(self.cfg).eval()
+            self.model = build_model(self.cfg, initialise=False).eval()
         checkpoints.load(saved[-1], self.model)
         self.classes = self.model.classes
         self.thresholds = load_thresholds(self.run / runs.EVAL)
@@ -220,7 +220,7 @@ def _checked(given: np.ndarray, size: tuple[int, int], kind: str) -> np.ndarray:
     boxes = np.asarray(given, np.float32)
     if boxes.shape[1:] != (4,) or not np.isfinite(boxes).all():
         raise InputError(
-            f"each {kind} is a row of 4 finite numbers in an array [N, 4]; this one has shape {list(boxes.shape)}"
+            f"each {kind} is 4 finite numbers in an array [N, 4]; this one has shape {list(boxes.shape)}"
         )
     boxes = boxes.clip(0, np.tile(size[::-1], 2)).astype(np.float32)
     if (empty := (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)).any():
