@@ -27,6 +27,7 @@ LAYOUT_GRID, LAYOUT_WIDTH, COPY_SIMILARITY = 4, 256, 0.9
 EPOCHS, MIN_ITERATIONS, BATCH, LEARNING_RATE, WEIGHT_DECAY = 4, 150, 32, 0.01, 0.03
 ERROR_ODDS = 0.05  # the odds that a tag is wrong, or was left out, before the image is seen
 MIN_SCORE = 0.2  # of a suspect. Wrong tags blunt the calibration, so 0.5 would leave out half of them
+MIN_EVIDENCE = 1.0  # the weaker class of a replacement is named only with this much evidence
 CHUNK = 1000  # images that are compared at a time
 NO_CLASS = -1
 
@@ -196,9 +197,9 @@ def corrections(result: CrossValidation, labels: Tensor) -> tuple[Tensor, Tensor
         candidates = torch.stack([frequency.logit() - log_odds, missing])
         better = torch.stack([tagged, ~tagged]) & (candidates > evidence)
         evidence[better], classes[better] = candidates[better], label
-    kept = (evidence > 0) | (evidence == evidence.amax(0))
-    log_odds = evidence.where(kept, 0).sum(0) + torch.tensor(ERROR_ODDS).log()
-    wrong, missing = classes.where(kept, NO_CLASS)
+    weaker, stronger = evidence.aminmax(dim=0)
+    log_odds = stronger + weaker.clamp(min=0) + torch.tensor(ERROR_ODDS).log()
+    wrong, missing = classes.where((evidence == stronger) | (evidence > MIN_EVIDENCE), NO_CLASS)
     return log_odds, wrong, missing
 
 

@@ -4,12 +4,12 @@ import base64
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 
 from detectron2_ext.data.dataset import Dataset
 from detectron2_ext.data.images import read_image
@@ -32,10 +32,15 @@ CASE = np.dtype([("image", "i4"), ("row", "i4"), ("label", "i4"), ("kind", "i1")
 ABSENT, TAGGED, UNKNOWN = -1, -2, -3  # the image lacks the class; has only its tag; nothing to compare with
 
 
-def galleries(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
-    """Pictures by their gallery's title. They are drawn once: a new evaluation deletes the saved ones."""
+def galleries(
+    evaluation: Evaluation, load: Callable[[], tuple[Dataset, Results] | None]
+) -> dict[str, list[dict[str, Any]]]:
+    """Pictures by their gallery's title. They are drawn once: a new evaluation deletes the saved ones.
+
+    `load` stands for `evaluation.load`.
+    """
     saved = evaluation.folder / GALLERIES
-    if not os.path.lexists(saved) and (loaded := evaluation.load()):
+    if not os.path.lexists(saved) and (loaded := load()):
         chosen = _choose(*loaded)
         drawn = {title: list(islice(_drawn(*loaded, cases), PICTURES)) for title, cases in chosen.items()}
         if drawn := {title: pictures for title, pictures in drawn.items() if pictures}:
@@ -124,7 +129,6 @@ def _drawn(dataset: Dataset, results: Results, cases: np.ndarray) -> Iterator[di
             for box in truth.boxes[truth.classes == dataset_class[label]]:
                 pen.rectangle((box * scale).tolist(), outline=GROUND_TRUTH_COLOUR, width=3)
         pen.rectangle((detections.boxes[row] * scale).tolist(), outline=COLOURS[0], width=4)
-        picture.save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0)
         caption = KINDS[kind] if kind >= 0 else ""
         if kind == ABSENT:
             caption = "tags: " + (", ".join(dataset.classes[tag] for tag in record.tags or ()) or "none")
@@ -133,5 +137,11 @@ def _drawn(dataset: Dataset, results: Results, cases: np.ndarray) -> Iterator[di
             "name": results.classes[label],
             "score": float(detections.scores[row]),
             "kind": caption,
-            "jpeg": base64.b64encode(jpeg.getvalue()).decode(),
+            "jpeg": as_jpeg(picture),
         }
+
+
+def as_jpeg(picture: Image.Image) -> str:
+    """In base64, for a page."""
+    picture.save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0)
+    return base64.b64encode(jpeg.getvalue()).decode()

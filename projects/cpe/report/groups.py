@@ -11,9 +11,11 @@ from detectron2_ext.config.keys import KEYS
 from detectron2_ext.utils.errors import join_truncated
 from detectron2_ext.utils.files import without_home
 
+from .origin import counted
 from .runs import Run
 
-IGNORED = {"SEED", *(name for name, key in KEYS.items() if not key.affects_result)}
+# Runs are told apart by their drawn boxes themselves, and not by the file that those came from.
+IGNORED = {"SEED", "DATASETS.BOXES", *(name for name, key in KEYS.items() if not key.affects_result)}
 DERIVED = ("DATASETS.CLASSES", "DATASETS.CATEGORY_IDS")  # they follow the training set, which names the row
 NAMED_KEYS = 4  # with more differences than this, a row goes by its folder's name
 
@@ -40,7 +42,8 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
         settings = {key: _portable(value) for key, value in run.settings.items() if key not in IGNORED}
         settings["IMPORTS"], seed = run.plugins(), run.settings.get("SEED")
         for group in groups:
-            if group.settings == settings and all(x.settings.get("SEED") != seed for x in group.runs):
+            alike = group.settings == settings and _drawn(group.runs[0]) == _drawn(run)
+            if alike and all(x.settings.get("SEED") != seed for x in group.runs):
                 break
         else:
             groups.append(group := Group(settings))
@@ -57,7 +60,14 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
             group.name = f"{folder} ({join_truncated(name, 2)})" if name else folder
         else:
             group.name = ", ".join(name) or "base"
+        if drawn := group.runs[0].drawn:
+            group.name += f" + {counted(len(drawn), 'boxed image')}"
     return groups
+
+
+def _drawn(run: Run) -> list[tuple[str, list[tuple[str, list[float]]]]]:
+    """The run's drawn boxes, whatever their order and their images' names."""
+    return sorted((x.digest, sorted(zip(x.classes, x.boxes, strict=True))) for x in run.drawn)
 
 
 def tails(paths: Sequence[str], separator: str = "/") -> list[str]:

@@ -3,7 +3,8 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,20 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from detectron2_ext.data.parsing import naming
 from detectron2_ext.evaluation.breakdown import MISSED
+from detectron2_ext.evaluation.score import mean_of_known
+from detectron2_ext.evaluation.tag_check import TagCheck
 from detectron2_ext.evaluation.thresholds import load_thresholds
-from detectron2_ext.runs import EVAL, REPORT, check_report, read_metrics
+from detectron2_ext.runs import EVAL, REPORT, SUSPECT_TABLE, check_report, read_metrics
 from detectron2_ext.utils.errors import join_truncated
 from detectron2_ext.utils.files import atomic_write
 
+from .advice import next_steps
 from .galleries import galleries, saved_galleries
+from .origin import counted, pretrained_models, supervision
 from .paths import short_paths, short_value
 from .runs import Evaluation, Run, read_run
+from .suspects import saved_pictures, write_suspects
+from .tag_errors import classifier_errors, detector_errors, saved_errors
 
 LOSS_POINTS = 200
 CURVES = 100  # the most precision-recall curves drawn for a dataset
@@ -34,8 +41,11 @@ def write_page(run: str | os.PathLike[str]) -> Path:
 def check_page(run: Run) -> None:
     """Refuse a run that has someone else's file where its page or pictures belong."""
     check_report(run.folder)
+    if run.tag_check:
+        saved_pictures(run.folder)
     for evaluation in run.evaluations:
         saved_galleries(evaluation)
+        saved_errors(evaluation)
 
 
 def write_page_of(run: Run) -> Path:
@@ -49,9 +59,11 @@ def write_page_of(run: Run) -> Path:
     )
     thresholds, log = load_thresholds(run.folder / EVAL), read_metrics(run.folder)
     names = sorted({key for row in log for key in row if "loss" in key}, key=lambda k: (k != "total_loss", k))
+    held_out = any(not evaluation.trained_on for evaluation in run.evaluations)
     with naming(run.folder):
         classes = set(run.settings.get("DATASETS.CLASSES") or ())
         environment.filters["short"] = lambda value: short_value(value, classes)
+        environment.filters["counted"] = counted
         text = environment.get_template("page.html").render(
             run=run,
             settings={key: short_value(value, classes) for key, value in run.settings.items()},
@@ -59,7 +71,11 @@ def write_page_of(run: Run) -> Path:
             iterations=max((row["iteration"] + 1 for row in log), default=0),
             losses=[chart for name in names if (chart := _loss_chart(name, log))],
             thresholds=thresholds,
-            sections=[_section(evaluation) for evaluation in run.evaluations],
+            supervision=supervision(run),
+            pretrained=pretrained_models(run.settings),
+            sections=[_section(x, thresholds, not (held_out and x.trained_on)) for x in run.evaluations],
+            tag_check=run.tag_check and _tag_check(run.folder, run.tag_check),
+            steps=next_steps(run),
         )
     with atomic_write(run.folder / REPORT) as file:
         file.write(text.encode(errors="replace"))  # a file name may not be valid Unicode
@@ -80,7 +96,25 @@ def _relation_to_training(evaluation: Evaluation) -> str:
     return "trained on" if evaluation.trained_on else "not trained on"
 
 
-def _section(evaluation: Evaluation) -> dict[str, Any]:
+def _tag_check(folder: Path, check: TagCheck) -> dict[str, Any]:
+    pictures = write_suspects(folder, check.suspects)
+    return {
+        "images": check.images,
+        "classes": len(check.counts),
+        "copies": check.copies,
+        "aps": {name: figures.ap for name, figures in check.classes.items()},
+        "map": mean_of_known(figures.ap for figures in check.classes.values()),
+        "guessing": mean_of_known(100 * check.counts[name] / check.images for name in check.classes),
+        "errors": classifier_errors(check),
+        "unchecked": join_truncated((name for name in check.counts if name not in check.classes), 20),
+        "suspects": len(check.suspects),
+        "shown": list(zip(check.suspects, pictures, strict=False)),
+        "table": SUSPECT_TABLE,
+    }
+
+
+def _section(evaluation: Evaluation, thresholds: Mapping[str, float], with_errors: bool) -> dict[str, Any]:
+    load = cache(evaluation.load)  # for this section alone: there may be millions of detections
     analysis, scores = evaluation.analysis, evaluation.scores.get("classes", {})
     tags, errors = analysis.get("tags", {}), analysis.get("errors", {})
     curves = analysis.get("curves") or {name: agreement["curve"] for name, agreement in tags.items()}
@@ -121,7 +155,8 @@ def _section(evaluation: Evaluation) -> dict[str, Any]:
         "more_curves": len(commonest[CURVES:]),
         "missed": totals.get("ranked", Counter()).pop(MISSED, 0),  # objects, where the rest are detections
         "totals": totals,
-        "galleries": galleries(evaluation),
+        "galleries": galleries(evaluation, load),
+        "errors": detector_errors(evaluation, thresholds, load) if with_errors else None,
     }
 
 

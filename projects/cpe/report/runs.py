@@ -11,12 +11,14 @@ from typing import Any
 from detectron2_ext import runs
 from detectron2_ext.data.checks import check_tags
 from detectron2_ext.data.dataset import Dataset
+from detectron2_ext.data.drawn_boxes import BoxedImage, load_drawn_boxes
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.data.parsing import naming, read_json
 from detectron2_ext.evaluation.analysis import analyse, images_with_tags, without_certain_tags
 from detectron2_ext.evaluation.detections import Results
 from detectron2_ext.evaluation.evaluate import ABOUT, ANALYSIS, DETECTIONS, SCORES
 from detectron2_ext.evaluation.results_file import load_results
+from detectron2_ext.evaluation.tag_check import TagCheck, load_tag_check
 from detectron2_ext.utils.errors import InputError
 
 
@@ -85,7 +87,8 @@ class Evaluation:
     def figures(self) -> dict[str, float | None]:
         """The headline figures, in percent."""
         if not self.scores:
-            return {"Tag mAP": self.analysis["tag_mAP"]} if self.analysis.get("tags") else {}
+            name = "Training tag mAP" if self.trained_on else "Tag mAP"  # the first is no accuracy
+            return {name: self.analysis["tag_mAP"]} if self.analysis.get("tags") else {}
         keys = [key for key in ("mAP", "AP", "AP50", "CorLoc") if key in self.scores]
         return {**{key: self.scores[key] for key in keys}, "Part": self.analysis.get("part")}
 
@@ -108,6 +111,20 @@ class Run:
     def name(self) -> str:
         return Path(os.path.abspath(self.folder)).name
 
+    @property
+    def is_fit(self) -> bool:
+        """Whether `cpe fit` would take it up: a fit evaluates on its training set first."""
+        return self.settings.get("DATASETS.TRAIN") == (self.settings.get("DATASETS.TEST") or [])[:1]
+
+    @cached_property
+    def drawn(self) -> list[BoxedImage]:
+        """The images whose drawn boxes it learnt from."""
+        return load_drawn_boxes(self.folder)
+
+    @cached_property
+    def tag_check(self) -> TagCheck | None:
+        return load_tag_check(self.folder)
+
     def plugins(self) -> list[str]:
         """Each plug-in file's name with a digest of its source, since the source decides the result."""
         paths = [self.folder / str(name) for name in self.settings.get("IMPORTS") or ()]
@@ -123,6 +140,14 @@ def read_run(folder: Path) -> Run:
     settings = runs.required_settings(folder)
     evaluations = map(Evaluation, runs.evaluation_folders(folder))
     return Run(folder, settings, sorted(evaluations, key=lambda evaluation: evaluation.trained_on))
+
+
+def read_versioned(path: Path, format_key: str, version: int) -> dict[str, Any]:
+    """`read_object` for a file that a report writes, whose format's version is under `format_key`."""
+    content = read_object(path)
+    if os.path.lexists(path) and content.get(format_key) not in range(1, version + 1):
+        raise InputError(f"{path} is not a cpe report's, or is a later release's. Move it first")
+    return content
 
 
 def read_object(path: Path) -> dict[str, Any]:
