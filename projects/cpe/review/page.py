@@ -15,7 +15,7 @@ from detectron2_ext.utils.errors import InputError
 from detectron2_ext.utils.files import atomic_write, first_bytes
 
 from .images import review_images
-from .next_command import next_command
+from .next_command import keeps_recipe, next_command
 from .stored_fit import StoredFit
 
 HERE = Path(__file__).parent
@@ -44,7 +44,12 @@ def write_page(fit: StoredFit, count: int, path: Path) -> None:
     environment = Environment(loader=FileSystemLoader(HERE), autoescape=True, undefined=StrictUndefined)
     environment.filters["csp_hash"] = _csp_hash
     text = environment.get_template("page.html").render(
-        name=name, review=review, script=script, style=style, has_plugins=bool(fit.settings.get("IMPORTS"))
+        name=name,
+        review=review,
+        script=script,
+        style=style,
+        keeps_recipe=keeps_recipe(fit),
+        has_plugins=bool(fit.settings.get("IMPORTS")),
     )
     with atomic_write(path) as file:
         file.write(text.encode(errors="replace"))  # a folder's name may not be valid Unicode

@@ -46,7 +46,7 @@ def read_fit(folder: Path) -> StoredFit:
     except InputError as error:
         raise InputError(
             f"{folder}: its training set has moved or changed: {error}\n"
-            f"If it has only moved, tell the run where it is: cpe fit DATASET --output {folder}"
+            "If it has only moved, repeat the run's cpe fit command with the new path"
         ) from None
     thresholds = load_thresholds(folder / runs.EVAL)
     return StoredFit(folder, settings, dataset, results, thresholds, load_drawn_boxes(folder))

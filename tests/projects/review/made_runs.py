@@ -14,7 +14,7 @@ from detectron2_ext.evaluation.results_file import save_results
 from detectron2_ext.utils.files import write_text
 
 
-def make_run(root, photos, detections=None, name="run", **datasets):
+def make_run(root, photos, detections=None, name="run", val=(), settings=None):
     """`photos` has each file's tags, and `detections` its (class, score, box). Every threshold is 0.5.
 
     A photo that is not in root/photos yet is made, 400 x 300.
@@ -43,10 +43,13 @@ def make_run(root, photos, detections=None, name="run", **datasets):
     thresholds = {"trained_on": True, "classes": dict.fromkeys(dataset.classes, 0.5)}
     write_text(run / "eval/thresholds.json", json.dumps(thresholds))
     write_text(run / "eval/tags/dataset.json", json.dumps({"dataset": spec, "first": 0, "trained_on": True}))
-    datasets["TEST"] = [spec, *datasets.get("TEST", [])]
-    write_text(
-        run / "config.yaml", yaml.safe_dump({"RUN_FORMAT": 2, "DATASETS": {"TRAIN": [spec], **datasets}})
-    )
+    config = {
+        "RUN_FORMAT": 2,
+        "DATASETS.TRAIN": [spec],
+        "DATASETS.TEST": [spec, *val],
+        "WSOD.HEAD": "DenseDetector",
+    }
+    write_text(run / "config.yaml", yaml.safe_dump(config | (settings or {})))
     return run
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -79,7 +80,7 @@ def test_a_damaged_photo_and_a_second_copy_are_left_out(run, tmp_path, caplog):
 
 
 def test_only_images_that_were_trained_on_are_shown(tmp_path, in_order):
-    run = make_run(tmp_path, {f"{i}.png": ["cat"] for i in range(4)}, TRAIN_IMAGES=2)
+    run = make_run(tmp_path, {f"{i}.png": ["cat"] for i in range(4)}, settings={"DATASETS.TRAIN_IMAGES": 2})
     assert list(images_of(review_run(run))) == ["0.png", "1.png"]
 
 
@@ -119,7 +120,7 @@ def test_the_next_command_is_quoted_for_the_shell_and_names_no_home(tmp_path, in
         monkeypatch.delenv(name, raising=False)
     root = home / "it's $HOME & more"
     photos = {str(root / "photos/a.png"): ["cat"]}
-    run = make_run(root, photos, name="my run-round2", TEST=[str(root / "val.json")])
+    run = make_run(root, photos, name="my run-round2", val=[str(root / "val.json")])
     (root / "my run-round3").mkdir()
     page = review_run(run)
     assert "alice" not in page.read_text("utf-8")
@@ -132,12 +133,23 @@ def test_the_next_command_is_quoted_for_the_shell_and_names_no_home(tmp_path, in
     ]
 
 
+@pytest.mark.parametrize(("test_side", "reset"), [(378, True), (616, False), (840, False)])
+def test_the_next_run_chooses_its_own_test_side(tmp_path, in_order, test_side, reset):
+    settings = {"TEST.AUTO_SIDE": True, "INPUT.SIDES_TRAIN": [616], "INPUT.SIDES_TEST": [test_side]}
+    page = review_run(make_run(tmp_path, {"a.png": ["cat"]}, settings=settings))
+    assert ("--set INPUT.SIDES_TEST 616 " in page_data(page)["command"][0]) == reset
+
+
 def test_a_run_of_the_first_release_is_reviewed(tmp_path, in_order):
     with tarfile.open(ROOT / "tests/stored/fit_run_1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     for path in (tmp_path / "run/config.yaml", tmp_path / "run/eval/tags/dataset.json"):
         path.write_text(path.read_text().replace("/data/", f"{tmp_path.as_posix()}/"))  # it was fitted there
-    images = images_of(review_run(tmp_path / "run"))
+    images = images_of(page := review_run(tmp_path / "run"))
     assert len(images) == 8 and images["1.jpg"]["tags"] == [0, 1] and images["1.jpg"]["boxes"]
     # Its model saw the 12-bit photo by the high byte, but a person has to see what is in it.
     assert picture_of(images["7.png"]).convert("L").getextrema()[1] > 128
+    # Its head cannot learn from boxes, so the default recipe takes over, on the same backbone.
+    assert shlex.split("saved.json".join(page_data(page)["command"]))[3:9] == [
+        *("--set", "MODEL.BACKBONE.TIMM_NAME", "test_vit", "MODEL.BACKBONE.WEIGHTS", "", "--output")
+    ]
