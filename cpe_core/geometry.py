@@ -57,6 +57,14 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared / (area(a)[:, None] + area(b) - shared).clamp(min=1e-12)
 
 
+def giou(a: Tensor, b: Tensor) -> Tensor:
+    """[N] the generalised IoU (Rezatofighi et al., 2019) of each of `a` [N, 4] with its row of `b`."""
+    low, high = a.minimum(b), a.maximum(b)
+    shared = (low[:, 2:] - high[:, :2]).clamp(min=0).prod(1)
+    union, hull = area(a) + area(b) - shared, (high[:, 2:] - low[:, :2]).prod(1)
+    return shared / (union + 1e-7) + union / (hull + 1e-7) - 1
+
+
 def widened(boxes: Tensor, fraction: float) -> Tensor:
     """[N, 4] with a margin of `fraction` of the width or height on each side."""
     margin = (boxes[:, 2:] - boxes[:, :2]) * fraction

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..assignment import Seeds
 from ..geometry import area, clipped, iou, widened
 from .contrast import MIN_MASS, completeness
 from .masks import Masks
@@ -42,6 +43,7 @@ class Candidates:
     coverage: Tensor  # [M, H * W] bool: the patches that lie mostly in each mask
     inside: Tensor  # [M, M] bool: mask i lies inside the larger mask j
     scores: Tensor  # [M, T]
+    drawn: Seeds | None = None  # a user's boxes, as fractions like `boxes`
 
 
 def describe(

@@ -9,20 +9,24 @@ from collections.abc import Iterable
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import nms
 
 from ..assignment import Seeds
+from ..cpu.nms import nms
 from ..geometry import area, clipped, intersection, iou, patch_centres, strips, voted
 from ..parts import Bag, Head, Output, Sizes, register
 from .class_maps import FEATURE_STD, ClassMaps
 from .contrast import completeness, side_contrast
 from .dense_network import DenseNetwork, Matches, dense_losses
 from .edge_refiner import EdgeRefiner, Scene
+from .paste import with_copy
 
 NARROW = 16  # channels of the features that the refiner reads
 IGNORE_PROBABILITY = 0.5  # above this, a tagged class's map may show an object that has no pseudo box
+OBJECT_PROBABILITY = 0.4  # above this, a patch is part of the object that is copied
 JITTER, FROM_PREDICTIONS = 0.13, 0.4  # the refiner's training boxes: most noise, and the fraction predicted
 BEFORE_NMS, NMS_IOU, VOTE_IOU = 1000, 0.55, 0.6
+KEEP, REFINE_AGAIN = 0.1, 0.3  # the fractions of the best box's objectness that a box needs for these
+EVEN_ODDS, STEEPNESS = 0.1, 1.5  # see `_calibrated`
 NESTED, NESTED_FACTOR = 0.8, 0.3  # a box that holds, or lies in, a better one keeps this much of its score
 
 
@@ -34,6 +38,8 @@ class DenseDetector(Head):
         sizes: the number of classes and the depth of the feature map.
         width: the dense network's channels.
         dropout: the fraction of the backbone's channels that is dropped in each training image.
+        paste: the fraction of the training images in which an object is copied to beside itself, which
+            teaches the detector to separate objects that overlap.
         crops: boxes that the refiner trains on, in each image.
         candidates: the most objects that are found in an image.
         refine_passes: how often a box goes through the refiner at test time.
@@ -50,6 +56,7 @@ class DenseDetector(Head):
         *,
         width: int = 96,
         dropout: float = 0.1,
+        paste: float = 0.6,
         crops: int = 6,
         candidates: int = 100,
         refine_passes: int = 2,
@@ -61,7 +68,7 @@ class DenseDetector(Head):
                 "it needs a WIDTH of 3 or more, 1 or more CROPS and CANDIDATES, 0 or more REFINE_PASSES, "
                 "and a DROPOUT from 0 to below 1"
             )
-        self.width, self.dropout, self.crops = width, dropout, crops
+        self.width, self.dropout, self.paste, self.crops = width, dropout, paste, crops
         self.candidates, self.refine_passes, self.contrast = candidates, refine_passes, contrast
         self.tag_maps = ClassMaps(sizes)  # learnt from tags, so they also show look-alikes and context
         self.object_maps = ClassMaps(sizes)  # learnt again from the masks that became pseudo boxes
@@ -90,21 +97,31 @@ class DenseDetector(Head):
 
     def _train(self, bag: Bag) -> Output:
         assert bag.pseudo_boxes is not None, "DenseDetector trains only on pseudo boxes"
+        seeds, (tag_probs, object_probs) = bag.pseudo_boxes, self._tagged_probs(bag)
+        if len(seeds.boxes) and torch.rand(()) < self.paste:
+            bag = with_copy(bag, object_probs > OBJECT_PROBABILITY)
+        assert bag.pseudo_boxes is not None and bag.labels is not None
         targets = bag.pseudo_boxes._replace(boxes=bag.pseudo_boxes.boxes / bag.stride)
+        ignore_mask = (tag_probs.maximum(object_probs) > IGNORE_PROBABILITY) & (not bag.fully_boxed)
+        # Where a tag's boxes are doubtful, so is the absence of that class from the rest of the image.
+        class_weights = 1 - bag.labels * (not bag.fully_boxed)
+        class_weights = class_weights.scatter_reduce(0, targets.classes, targets.scores, "amax")
+
         logits, boxes, scene = self._read(bag, [bool(torch.rand(()) < 0.5)])
         centres = patch_centres(bag.feature_map.shape[1], bag.feature_map.shape[2], boxes.device)
-        class_loss, box_loss, matches = dense_losses(logits, boxes, centres, targets, self._ignore_mask(bag))
+        class_loss, box_loss, matches = dense_losses(
+            logits, boxes, centres, targets, ignore_mask, class_weights
+        )
         edge_loss = self._edge_loss(scene, boxes.detach(), targets, matches)
         losses = {"loss_class": class_loss, "loss_box": box_loss, "loss_edges": edge_loss}
-        return Output(logits.detach().sigmoid(), losses, boxes.detach() * bag.stride, bag.pseudo_boxes)
+        return Output(logits.detach().sigmoid(), losses, boxes.detach() * bag.stride, seeds)
 
-    def _ignore_mask(self, bag: Bag) -> Tensor:
-        """[P, C] True where either class map shows a tagged class."""
+    def _tagged_probs(self, bag: Bag) -> Tensor:
+        """[2, P, C] the tag maps and the object maps, among the tagged classes alone."""
         features = self.tag_maps.patch_features(bag).flatten(0, 1)[None]
-        probs = [maps.probabilities(features, bag.tags)[0][0] for maps in (self.tag_maps, self.object_maps)]
+        probs = torch.cat([x.probabilities(features, bag.tags)[0] for x in (self.tag_maps, self.object_maps)])
         assert bag.labels is not None
-        mask = features.new_zeros(features.shape[1], len(bag.labels), dtype=torch.bool)
-        return mask.index_copy(1, bag.tags, torch.maximum(*probs) > IGNORE_PROBABILITY)
+        return probs.new_zeros(2, probs.shape[1], len(bag.labels)).index_copy(2, bag.tags, probs)
 
     def _edge_loss(self, scene: Scene, predicted: Tensor, targets: Seeds, matches: Matches) -> Tensor:
         """The refiner learns to get back to pseudo boxes from noisy copies of them, and from predictions."""
@@ -128,26 +145,35 @@ class DenseDetector(Head):
         else:
             objectness = probs.amax(1)
             best = objectness.argsort(descending=True, stable=True)[:BEFORE_NMS]
-            best = best[nms(dense_boxes[best], objectness[best], NMS_IOU)[: self.candidates]]
+            best = best[~(objectness[best] < KEEP * objectness.max())]  # NaN stays, to be reported
+            best = best[nms(dense_boxes[best], objectness[best], NMS_IOU, self.candidates)]
             boxes = voted(dense_boxes[best], dense_boxes, objectness[None], VOTE_IOU)
         # A box takes each class's best probability among the patches that predict nearly that box.
         rows, patches = (iou(boxes, dense_boxes) > VOTE_IOU).nonzero().T
         scores = probs.new_zeros(boxes.shape[0], probs.shape[1])
         scores = scores.scatter_reduce(0, rows[:, None].expand(-1, probs.shape[1]), probs[patches], "amax")
 
-        for remaining in reversed(range(self.refine_passes)):
-            edges = self.refiner(scene, boxes)
-            boxes = edges.boxes()
-            if not remaining:
-                scores *= edges.confidence()[:, None] ** 3
+        boxes, confidence = self._refined(scene, boxes, scores.amax(1))
+        scores *= confidence[:, None] ** 3
         boxes = clipped(boxes, bag.feature_map.shape[1:])
         if self.contrast:
             scores *= (completeness(self.class_probs(bag), boxes, upright=0) + 0.01).sqrt()
         # A class with only weak boxes in an image is probably mistaken for the image's strongest class.
         best_of_class = scores.amax(0)
         scores = scores * (best_of_class / best_of_class.max().clamp(min=1e-12)).sqrt()
-        # The root undoes the shrinking that comes from multiplying several probabilities.
-        return Output(_lower_nested(boxes, scores).sqrt().clamp(max=1), boxes=boxes * bag.stride)
+        return Output(_calibrated(_lower_nested(boxes, scores)), boxes=boxes * bag.stride)
+
+    def _refined(self, scene: Scene, boxes: Tensor, objectness: Tensor) -> tuple[Tensor, Tensor]:
+        """The `boxes` [N, 4] after the refiner, and its confidence [N]. Weak boxes get only one pass."""
+        confidence, rows = torch.ones_like(objectness), torch.arange(boxes.shape[0], device=boxes.device)
+        for _ in range(self.refine_passes):
+            edges = self.refiner(scene, boxes[rows])
+            boxes, confidence = (
+                boxes.index_put([rows], edges.boxes()),
+                confidence.index_put([rows], edges.confidence()),
+            )
+            rows = (~(objectness < REFINE_AGAIN * objectness.max())).nonzero()[:, 0]
+        return boxes, confidence
 
     def class_probs(self, bag: Bag) -> Tensor:
         """[H, W, C] the class maps."""
@@ -168,3 +194,9 @@ def _lower_nested(boxes: Tensor, scores: Tensor) -> Tensor:
     rows, others = (inside | inside.T).nonzero().T
     best = scores.scatter_reduce(0, rows[:, None].expand(-1, scores.shape[1]), scores[others], "amax")
     return torch.where(best > scores, NESTED_FACTOR * scores, scores)
+
+
+def _calibrated(products: Tensor) -> Tensor:
+    """A product of several probabilities, which is small, as roughly the chance that its box is right."""
+    odds = (products / EVEN_ODDS) ** STEEPNESS
+    return odds / (1 + odds)

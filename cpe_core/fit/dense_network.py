@@ -8,10 +8,9 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import generalized_box_iou_loss
 
 from ..assignment import Seeds
-from ..geometry import iou, patch_centres
+from ..geometry import giou, iou, patch_centres
 from ..refinement import small_linear
 
 DILATIONS = (1, 2, 4, 8, 1)
@@ -91,7 +90,7 @@ def match(logits: Tensor, boxes: Tensor, targets: Seeds, offsets: Tensor) -> Mat
 
 
 def dense_losses(
-    logits: Tensor, boxes: Tensor, centres: Tensor, targets: Seeds, ignore_mask: Tensor
+    logits: Tensor, boxes: Tensor, centres: Tensor, targets: Seeds, ignore_mask: Tensor, class_weights: Tensor
 ) -> tuple[Tensor, Tensor, Matches]:
     """Quality focal loss (Li et al., 2020), GIoU loss, and the matches that they used.
 
@@ -100,6 +99,7 @@ def dense_losses(
         targets: the pseudo boxes, whose scores weight their losses.
         ignore_mask: [P, C] True where there may be an object without a pseudo box. Outside the pseudo
             boxes of that class, such a patch is no negative.
+        class_weights: [C] the weight of each class's negatives.
     """
     wanted, weights = torch.zeros_like(logits), (~ignore_mask).float()
     none = targets.classes
@@ -107,12 +107,14 @@ def dense_losses(
     if len(targets.boxes):
         offsets = centre_offsets(targets.boxes, centres)
         matches = match(logits, boxes, targets, offsets)
-        weights = weights.index_add(1, targets.classes, (offsets <= 1).T.float()).clamp(max=1)
+        weights = weights.index_add(1, targets.classes, (offsets <= 1).T.float()).clamp(max=1) * class_weights
         classes, box_weights = targets.classes[matches.boxes], targets.scores[matches.boxes]
         wanted[matches.patches, classes] = matches.strengths * (1 + matches.best_ious) / 2
         weights[matches.patches, classes] = box_weights
-        losses = generalized_box_iou_loss(boxes[matches.patches], targets.boxes[matches.boxes])
+        losses = 1 - giou(boxes[matches.patches], targets.boxes[matches.boxes])
         box_loss = 2 * (losses * matches.strengths * box_weights).sum()
+    else:
+        weights *= class_weights
     errors = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
     class_loss = (errors * (logits.sigmoid() - wanted) ** 2 * weights).sum()
     scale = 4 * max(len(targets.boxes), 1) ** 0.5  # crowded images count more, but not in proportion

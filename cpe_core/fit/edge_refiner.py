@@ -9,9 +9,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import generalized_box_iou_loss
 
-from ..geometry import patch_centres
+from ..geometry import giou, patch_centres
 
 BINS = 24  # a crop's features are BINS x BINS, and its pixels twice as fine
 MARGIN, MIN_MARGIN = 0.3, 0.15  # a crop extends its box by this fraction, and by so many patches more
@@ -49,7 +48,7 @@ class Edges(NamedTuple):
         places = ((targets - self.windows) / self._spans() * BINS - 0.5).clamp(0, BINS - 1)
         two_hot = (1 - (places[..., None] - torch.arange(BINS, device=places.device)).abs()).clamp(min=0)
         cross_entropy = -(two_hot * self.logits.log_softmax(2)).sum(2).mean()
-        return cross_entropy / 2 + 2 * generalized_box_iou_loss(self.boxes(), targets, "mean")
+        return cross_entropy / 2 + 2 * (1 - giou(self.boxes(), targets)).mean()
 
     def _spans(self) -> Tensor:
         """[N, 4] the signed distance from each side of a crop to the opposite one."""
@@ -99,8 +98,8 @@ class EdgeRefiner(nn.Module):
             x = self.mix(torch.cat([x, rest], 1).contiguous(memory_format=torch.channels_last))
             for conv in self.convs:
                 x = x + conv(x.relu())
-        x = x.float()
-        columns, rows = (torch.cat([x.mean(axis), x.max(axis).values], 1) for axis in (2, 3))
+        x = x.permute(0, 2, 3, 1).float()  # reductions are far quicker with the channels innermost
+        columns, rows = (torch.cat([x.mean(axis), x.amax(axis)], 2).mT for axis in (1, 2))
         profiles = torch.stack([columns, rows, columns.flip(2), rows.flip(2)], 1)
         return Edges(self.to_edge(profiles.flatten(0, 1)).view(-1, 4, BINS) + self.place_bias, windows)
 

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..assignment import Seeds
 from ..geometry import iou
 from .candidates import Candidates, favour_twins, favour_wholes, similarity
+from .exemplars import exemplar_factors
 
 TAGGED_REFERENCES, UNTAGGED_REFERENCES = 40, 80  # images that each mask is compared with, for a class
 RECURRENCE = 7.5  # a score is multiplied by exp(RECURRENCE * (AUC - 1))
@@ -22,7 +23,6 @@ CONSENSUS_FEATURES, CONSENSUS_LOG_AREA = 0.15, 0.85  # see candidates.similarity
 RELATIVE = 0.75  # at 1, only a mask's rank in its image would count, and not how sure the image is
 MIN_RATIO = 0.1  # a pseudo box has at least this fraction of the best score for its tag in its image
 NMS_IOU = 0.5
-PATCHES = 128  # from each image, for the class maps
 
 
 def recurrence(embeddings: Tensor, tagged: Tensor, untagged: Tensor) -> Tensor:
@@ -98,7 +98,12 @@ def mine(
         if use_recurrence:
             untagged = [i for i, image_tags in enumerate(tags) if tag not in image_tags]
             scores = _with_recurrence(embeddings, tagged, untagged, scores)
-        scores = _rescored([images[i] for i in tagged], [embeddings[i] for i in tagged], scores, rounds)
+        class_images, class_embeddings = [images[i] for i in tagged], [embeddings[i] for i in tagged]
+        first, scores = scores, _rescored(class_images, class_embeddings, scores, rounds)
+        if any(image.drawn for image in class_images):
+            factors = exemplar_factors(class_images, class_embeddings, scores, tag)
+            first = [x * factor for x, factor in zip(first, factors, strict=True)]
+            scores = _rescored(class_images, class_embeddings, first, rounds)
         typical = torch.stack([image_scores.max() for image_scores in scores]).median()
         for i, image_scores in zip(tagged, scores, strict=True):
             rows = select(images[i], image_scores)
@@ -134,22 +139,3 @@ def _rescored(
             for image, x, factor in zip(images, first, factors, strict=True)
         ]
     return [x / x.max() ** RELATIVE for x in scores]
-
-
-def labelled_patches(
-    image: Candidates, seeds: Seeds, rows: Tensor, foreground: Tensor, background: int
-) -> tuple[Tensor, Tensor]:
-    """PATCHES patches drawn at random, and their classes, from the masks in `rows` and from around them.
-
-    About a third lie in the masks. The rest are `background`, and are seldom drawn where the tagged classes'
-    `foreground` [H, W] is high, as that may be an object that got no box.
-    """
-    classes = torch.full((foreground.numel(),), background)
-    for index in seeds.scores.argsort(stable=True):  # the best mask comes last, and keeps its patches
-        classes[image.coverage[rows[index]]] = seeds.classes[index]
-    in_masks = classes < background
-    chances = torch.where(
-        in_masks, 1 / in_masks.sum(), (2 - 1.6 * (foreground.flatten() > 0.5)) / len(classes)
-    )
-    patches = chances.multinomial(PATCHES, replacement=True)
-    return patches, classes[patches]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
+from ..cpu.nms import nms
 from ..geometry import patch_centres
 
 MIN_FOREGROUND = 0.04  # added to the foreground, so that objects which the class maps miss are prompted too
@@ -61,7 +61,7 @@ def distinct_masks(logits: Tensor, quality: Tensor) -> Masks:
     filled = (logits > 0).sum((1, 2)) >= MIN_PIXELS
     logits, quality = logits[filled].float().cpu(), quality[filled].float().cpu()
     stability = (logits > 1).sum((1, 2)) / (logits > -1).sum((1, 2))
-    kept = nms(mask_boxes(logits), quality * stability, DUPLICATE_IOU)
+    kept = nms(mask_boxes(logits), quality * stability, DUPLICATE_IOU, len(logits))
     logits = logits[kept]
     for mask in logits.numpy():
         pieces, count = ndimage.label(mask > 0, np.ones((3, 3)))

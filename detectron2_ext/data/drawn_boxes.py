@@ -1,7 +1,8 @@
 """The boxes that a user gave with `--boxes`, as a run keeps them."""
 
+import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,3 +36,8 @@ def load_drawn_boxes(folder: Path) -> list[BoxedImage]:
         if saved[FORMAT_KEY] > FORMAT:
             raise InputError(f"{folder / FILE} was written by a later release")
         return [BoxedImage(**image) for image in saved["images"]]
+
+
+def fingerprint(images: Sequence[BoxedImage]) -> str:
+    """Changes when a box does, but not with an image's name; "" without any."""
+    return hashlib.sha256(repr([image[1:] for image in images]).encode()).hexdigest() if images else ""

@@ -1,11 +1,13 @@
 """Communication between the processes of a job. With one process, nothing needs to be set up."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+
+from ..utils.errors import InputError
 
 # A dead process ends the job at once. This only has to outlast the slowest shard of a test set.
 TIMEOUT = timedelta(hours=6)
@@ -63,3 +65,15 @@ def gather[T](value: T) -> list[T]:
 def interleave[T](shards: list[list[T]]) -> list[T]:
     """The items that were dealt out as `items[rank::world]`, in their first order."""
     return [shards[i % len(shards)][i // len(shards)] for i in range(sum(map(len, shards)))]
+
+
+def in_first_process(action: Callable[[], object]) -> None:
+    """The others wait for it, and fail with it."""
+    failure = None
+    if is_main_process():
+        try:
+            action()
+        except (InputError, OSError) as error:
+            failure = error
+    if failure := all_gather(failure)[0]:
+        raise failure

@@ -1,5 +1,6 @@
 """Everything that a job checks before it does any work."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,10 @@ from cpe_core.models.detector import DetectionModel
 from .. import runs
 from ..builders.pretrained import fetch_weights, load_pretrained
 from ..config.unused import uses_masks
+from ..data.box_matching import read_boxed_images, with_drawn_tags
 from ..data.dataset import Dataset
+from ..data.drawn_boxes import BoxedImage
+from ..data.load import find_dataset
 from ..utils.errors import InputError
 from . import checkpoints, eval_sets, run_folder, schedule, splits, teacher
 from .build import build_model
@@ -48,6 +52,7 @@ class Checked:
     trained: set[str]  # the digests of the images that the weights have been or will be trained on
     folder: Path  # to work in: OUTPUT_DIR, or its subfolder for a run that is to replace it
     pseudo_boxes: dict[str, Seeds]  # by Record.path, for a head that needs a teacher
+    boxed: list[BoxedImage]  # from DATASETS.BOXES
 
 
 def weights_to_evaluate(cfg: CfgNode, mode: Mode) -> Path | None:
@@ -110,6 +115,8 @@ def check_inputs(cfg: CfgNode, mode: Mode, evaluated: Path | None = None) -> Che
     for dataset, _ in train:
         splits.check_for_training(dataset)
     tests = eval_sets.read_eval_sets(cfg, mode.fit)
+    boxed = _read_boxes(cfg, train, tests)
+    train = [(with_drawn_tags(dataset, boxed), file) for dataset, file in train]
     datasets = [dataset for dataset, _ in train]
     if train:
         images = len(splits.tagged_digests(datasets))
@@ -121,17 +128,40 @@ def check_inputs(cfg: CfgNode, mode: Mode, evaluated: Path | None = None) -> Che
         loaded = checkpoints.load(weights, model, with_optimizer=bool(saved))
     elif path := fetch_weights(cfg):
         load_pretrained(model, path)
-    if train and not saved and uses_masks(cfg.WSOD):
+    drawn = {image.digest for image in boxed}
+    unboxed = any(record.tags and record.digest not in drawn for x in datasets for record in x.records)
+    if unboxed and not saved and uses_masks(cfg.WSOD):
         check_mask_weights(cfg)
 
     if mode.eval_only and "images" not in loaded:  # older checkpoints do not list them
         with suppress(InputError):  # a run can be evaluated after its training data has gone
             datasets = [splits.inspected(cfg, dataset) for dataset, _ in splits.read_training_sets(cfg)]
     trained = {*splits.tagged_digests(datasets), *loaded.get("images", "").split()}
-    job = Checked(cfg, model, loaded if saved else {}, train, [], [], trained, folder, pseudo_boxes)
+    job = Checked(cfg, model, loaded if saved else {}, train, [], [], trained, folder, pseudo_boxes, boxed)
     for i, (dataset, file, about) in enumerate(tests):
         scored = eval_sets.hold_out(cfg, dataset, about, trained) if mode.fit and i else dataset
         eval_sets.describe(scored, about, trained or None, datasets)
         job.test.append((scored, file))
         job.about.append(about)
     return job
+
+
+def _read_boxes(
+    cfg: CfgNode, train: Sequence[tuple[Dataset, str]], tests: Sequence[tuple[Dataset, str, eval_sets.About]]
+) -> list[BoxedImage]:
+    """The images of DATASETS.BOXES. This is the only way in which a drawn box reaches training."""
+    if not (train and cfg.DATASETS.BOXES):
+        return []
+    if not uses_masks(cfg.WSOD):
+        raise InputError(
+            "only the default recipe learns from --boxes (DATASETS.BOXES): it takes the DenseDetector head, "
+            "and no WSOD.TEACHER"
+        )
+    training_sets = {find_dataset(dataset.name) for dataset, _ in train}
+    validation = [x for x, _, _ in tests if find_dataset(x.name) not in training_sets]
+    return read_boxed_images(
+        cfg.DATASETS.BOXES,
+        cfg.DATASETS.CLASSES,
+        [record for dataset, _ in train for record in dataset.records],
+        [record for dataset in validation for record in dataset.records],
+    )

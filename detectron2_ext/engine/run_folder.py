@@ -107,6 +107,7 @@ def portable(cfg: CfgNode) -> CfgNode:
         cfg.DATASETS[key] = tuple(
             file and without_home(str(Path(file).expanduser().absolute())) for file in cfg.DATASETS[key]
         )
+    cfg.DATASETS.BOXES = cfg.DATASETS.BOXES and without_home(find_dataset(cfg.DATASETS.BOXES))
     cfg.WSOD.TEACHER = cfg.WSOD.TEACHER and os.path.abspath(cfg.WSOD.TEACHER)
     for name, value in dotted(cfg.clone()):
         if name in KEYS and KEYS[name].is_path:

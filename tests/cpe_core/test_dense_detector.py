@@ -113,7 +113,9 @@ def test_an_ignored_patch_is_a_negative_only_inside_a_pseudo_box():
     centres, logits = patch_centres(1, 40), torch.zeros(40, 1, requires_grad=True)
     targets = Seeds(torch.tensor([[0.0, 0, 20, 1]]), torch.tensor([0]), torch.ones(1))
     ignore_mask = (torch.arange(40) < 30)[:, None]
-    dense_losses(logits, targets.boxes.expand(40, 4), centres, targets, ignore_mask)[0].backward()
+    dense_losses(logits, targets.boxes.expand(40, 4), centres, targets, ignore_mask, torch.ones(1))[
+        0
+    ].backward()
     signs = logits.grad[:, 0].sign().tolist()
     assert signs[:5] == [1] * 5 and signs[5:15] == [-1] * 10 and signs[20:] == [0] * 10 + [1] * 10
 

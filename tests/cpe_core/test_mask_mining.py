@@ -5,8 +5,9 @@ from hypothesis import given
 from scipy.stats import mannwhitneyu
 
 from cpe_core.fit.candidates import describe
-from cpe_core.fit.mask_mining import labelled_patches, mine, recurrence
+from cpe_core.fit.mask_mining import mine, recurrence
 from cpe_core.fit.masks import Masks
+from cpe_core.fit.patch_labels import from_masks
 from cpe_core.geometry import iou
 from tests.strategies import random_boxes, seeds
 
@@ -84,5 +85,5 @@ def test_every_tag_gets_separate_boxes_and_no_other_class_does(seed):
         assert ((boxes.scores > 0) & (boxes.scores <= 1)).all()
         same_class = (boxes.classes[:, None] == boxes.classes).triu(1)
         assert not (same_class & (iou(boxes.boxes, boxes.boxes) > 0.5)).any()
-        patches, classes = labelled_patches(candidates, boxes, rows, torch.zeros(SIDE, SIDE), 3)
+        patches, classes = from_masks(boxes, candidates.coverage[rows], torch.zeros(SIDE, SIDE), 3)
         assert torch.equal(classes < 3, candidates.coverage[rows].any(0)[patches])

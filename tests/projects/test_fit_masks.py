@@ -16,7 +16,7 @@ import cpe_wsod
 from cpe_core.fit.masks import distinct_masks
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.engine import checkpoints
-from detectron2_ext.engine.mask_teacher import choose_images
+from detectron2_ext.engine.sampling import choose_images
 from tests.processes import DEADLINE
 from tests.runs import assert_identical, weights
 from tests.tiny_fit import TINY_FIT, TINY_FIT_OPTIONS
@@ -115,7 +115,7 @@ def test_tiny_objects_in_photos_that_were_shrunk_are_seen_larger(
     sam_calls, toy, tmp_path, monkeypatch, side, zoom
 ):
     """The photos have 160 pixels, and the stand-in's squares are under two patches at both sides."""
-    monkeypatch.setattr("detectron2_ext.engine.mask_teacher.MIN_BOXES", 1)
+    monkeypatch.setattr("detectron2_ext.engine.training_size.MIN_BOXES", 1)
     sides = {"INPUT.SIDES_TRAIN": side, "INPUT.SIDES_TEST": side}
     run = fit(toy["train"], tmp_path / "run", **sides)
     assert yaml.safe_load((run / "config.yaml").read_text())["INPUT"]["ZOOM"] == zoom

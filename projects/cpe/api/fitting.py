@@ -21,6 +21,7 @@ SET_BY_FIT = {
     "OUTPUT_DIR": "Give --output",
     "DATASETS.TRAIN": "Give the DATASET argument",
     "DATASETS.TEST": "Give --val",
+    "DATASETS.BOXES": "Give --boxes",
     "DATASETS.CLASSES": "The classes are those of the DATASET argument",
     "DATASETS.CATEGORY_IDS": "The ids are those of the DATASET argument",
 }
@@ -31,6 +32,7 @@ def fit(
     output: StrPath,
     *,
     val: StrPath | None = None,
+    boxes: StrPath | None = None,
     seed: int | None = None,
     overwrite: bool = False,
     config: StrPath | None = None,
@@ -44,6 +46,8 @@ def fit(
         dataset: tagged images: a CSV, class folders, VOC or COCO.
         output: the run folder. A run that is there is resumed.
         val: other images to evaluate on.
+        boxes: a dataset with drawn boxes for some of the training images, as from `cpe review`. Those
+            images count as completely boxed. No other box ever reaches training.
         seed: by default the recipe's, which is 0 in the packaged ones.
         overwrite: start again, and replace the run in `output` once the new one has finished.
         config: the recipe, as a path or a packaged config's name. By default it is the stored recipe of
@@ -56,7 +60,7 @@ def fit(
         InputError: an argument or the data is wrong.
     """
     options = with_seed_and_device(options, seed, device)
-    fit_run(dataset, output, val, overwrite, config, options, trust_code)
+    fit_run(dataset, output, val, boxes, overwrite, config, options, trust_code)
 
     from ..detector import Detector
 
@@ -79,6 +83,7 @@ def fit_run(
     dataset: StrPath,
     output: StrPath,
     val: StrPath | None,
+    boxes: StrPath | None,
     overwrite: bool,
     config: StrPath | None,
     options: dict[str, Any],
@@ -106,6 +111,7 @@ def fit_run(
             )
         cfg.OUTPUT_DIR, cfg.DATASETS.TRAIN = str(folder), (os.fspath(dataset),)
         cfg.DATASETS.TEST = cfg.DATASETS.TRAIN + ((os.fspath(val),) if val else ())
+        cfg.DATASETS.BOXES = os.fspath(boxes or "")
         max_iter_alone = "SOLVER.MAX_ITER" in options and "SOLVER.EPOCHS" not in options
         run(cfg, Mode(resume=True, overwrite=overwrite, fit=True, max_iter_alone=max_iter_alone))
     return write_page(folder)

@@ -17,6 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="RUN", required=True, help="the run's folder; a run there is resumed"
     )
     parser.add_argument("--val", metavar="DATASET", help="other images to evaluate on")
+    parser.add_argument(
+        "--boxes", metavar="DATASET", help="drawn boxes for some training images, as from `cpe review`"
+    )
     parser.add_argument("--seed", type=int, metavar="N", help="0 by default")
     parser.add_argument("--overwrite", action="store_true", help="start again, replacing the run in RUN")
     parser.add_argument(
@@ -40,7 +43,14 @@ def run(args: argparse.Namespace) -> None:
     options = with_seed_and_device(options, args.seed, args.device)
     try:
         page = fit_run(
-            args.dataset, args.output, args.val, args.overwrite, args.config, options, args.trust_code
+            args.dataset,
+            args.output,
+            args.val,
+            args.boxes,
+            args.overwrite,
+            args.config,
+            options,
+            args.trust_code,
         )
     except KeyboardInterrupt:
         again = "without --overwrite" if args.overwrite else "again"

@@ -22,4 +22,5 @@ SOLVER:
   CHECKPOINTS_KEPT: 1
 TEST:
   AUG: {FLIP: false}
+  AUTO_SIDE: true
 OUTPUT_DIR: output/fit
