@@ -46,3 +46,4 @@ dependencies:
       - protobuf
       - onnxruntime
       - av>=19
+      - playwright  # it drives the system's Chromium

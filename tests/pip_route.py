@@ -81,6 +81,8 @@ def use_every_command(environment):
     assert f"{stored['mAP']:.1f}" in run("cpe", "report", "run")
     assert b"redcap" in (work / "run/report.html").read_bytes()
 
+    assert "review.html" in run("cpe", "review", "run")
+
     message = run("cpe", "train", "--config-file", "voc07.yaml", "DATASETS.TRAIN", TRAIN, succeeds=False)
     assert "Detectron2" in message and "install" in message.lower() and "Traceback" not in message, message
 

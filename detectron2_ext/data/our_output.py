@@ -30,7 +30,7 @@ def run_files(folder: str, files: Collection[str]) -> set[str]:
     ):
         return set()
     results = (path.relative_to(folder).as_posix() for path in Path(folder).glob("eval*/**/*.json"))
-    return {"config.yaml", "log.txt", "metrics.json", *results}
+    return {"config.yaml", "log.txt", "metrics.json", "suspect_tags.csv", "drawn_boxes.json", *results}
 
 
 def predicted_files(folder: str) -> set[str]:

@@ -89,15 +89,15 @@ class Spec:
 
     def with_option(self, option: str, value: str) -> str:
         """This DATASET with one option set, quoted for the shell."""
-        return _quoted(str(Spec(self.path, self.folder, self.options | {option: value})))
+        return quoted(str(Spec(self.path, self.folder, self.options | {option: value})))
 
     def with_folder(self, folder: str | Path) -> str:
-        return _quoted(str(Spec(self.path, str(folder), self.options)))
+        return quoted(str(Spec(self.path, str(folder), self.options)))
 
     def below(self, name: str) -> str:
         """The DATASET for a file or folder inside this one, quoted for the shell."""
         options = {option: value for option, value in self.options.items() if option != "labels"}
-        return _quoted(str(Spec(os.path.join(self.path, name), "", options)))
+        return quoted(str(Spec(os.path.join(self.path, name), "", options)))
 
     def refuse_unused(self) -> None:
         if unused := [f"{name}=" for name in self.options if name not in self.consulted]:
@@ -117,7 +117,7 @@ def absolute(path: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     if os.name == "nt":  # cmd.exe has no single quotes
         return text if re.fullmatch(r"[\w:./\\-]+", text) else f'"{text}"'
     quoted = shlex.quote(text.removeprefix("~/"))

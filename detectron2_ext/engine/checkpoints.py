@@ -59,7 +59,7 @@ def load(path: str | Path, model: DetectionModel, with_optimizer: bool = False) 
 def check_room(cfg: CfgNode, model: DetectionModel, iterations: range, present: int) -> None:
     """Refuse a disk too full for the checkpoints of these iterations, beside the `present` ones."""
     solver = cfg.SOLVER
-    moments = 2 if solver.OPTIMIZER == "AdamW" else 1
+    moments = (2 if solver.OPTIMIZER == "AdamW" else 1) + bool(solver.AVERAGE)
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     size += moments * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
     periods = [period for period in (solver.CHECKPOINT_PERIOD, cfg.TEST.EVAL_PERIOD) if period]

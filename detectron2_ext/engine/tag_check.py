@@ -30,7 +30,7 @@ from ..utils.progress import track
 from . import comm
 from .loader import Item, load
 from .mapper import Mapper
-from .mask_teacher import choose_images
+from .sampling import choose_images
 
 logger = logging.getLogger(__name__)
 

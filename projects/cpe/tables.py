@@ -16,7 +16,7 @@ FORMULA_START = re.compile(r"^(?=[=+\-@\s])")
 type WriteRow = Callable[[Sequence[object]], object]
 
 
-def _file_cell(name: str) -> str:
+def file_cell(name: str) -> str:
     """A name such as =1.jpg is written ./=1.jpg, which is the same file."""
     return FORMULA_START.sub("./", name)
 
@@ -33,7 +33,7 @@ def _table(path: Path, header: Sequence[str]) -> Iterator[WriteRow]:
 def write_skipped(folder: Path, reasons: Mapping[str, str]) -> None:
     with _table(folder / SKIPPED, ("file", "reason")) as write:
         for name, reason in reasons.items():
-            write((_file_cell(name), reason))
+            write((file_cell(name), reason))
 
 
 class Tables:
@@ -57,7 +57,7 @@ class Tables:
         self._counts([*self._start(name, None), f"skipped: {reason}", *[""] * (1 + 2 * len(self._classes))])
 
     def _start(self, name: str, seconds: float | None) -> list[str]:
-        return [_file_cell(name), "" if seconds is None else f"{seconds:.3f}"][: 1 + self._timed]
+        return [file_cell(name), "" if seconds is None else f"{seconds:.3f}"][: 1 + self._timed]
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def _measuring_steps(run: Run) -> Iterator[Step]:
         "show what it finds, and with boxes also how well its boxes fit."
     )
     command = (
-        "cpe fit DATASET --output RUN --val OTHER_IMAGES"
+        f"cpe fit DATASET{' --boxes FILE' if run.drawn else ''} --output RUN --val OTHER_IMAGES"
         if run.is_fit
         else "cpe train --config-file RUN/config.yaml --eval-only DATASETS.TEST OTHER_IMAGES"
     )

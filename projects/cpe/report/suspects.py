@@ -16,7 +16,7 @@ from detectron2_ext.utils.drawing import resized
 from detectron2_ext.utils.errors import InputError
 from detectron2_ext.utils.files import atomic_write, write_text
 
-from ..tables import FORMULA_START, _file_cell
+from ..tables import FORMULA_START, file_cell
 from .galleries import SIDE, as_jpeg
 from .runs import read_versioned
 
@@ -32,7 +32,7 @@ def table(suspects: Sequence[SuspectTags]) -> bytes:
     for suspect in suspects:
         tag, suggested = (FORMULA_START.sub("'", name or "") for name in (suspect.wrong, suspect.missing))
         problem = "wrong" if suspect.wrong else "missing"
-        writer.writerow([_file_cell(suspect.name), tag, problem, suggested, f"{suspect.score:.2f}"])
+        writer.writerow([file_cell(suspect.name), tag, problem, suggested, f"{suspect.score:.2f}"])
     return text.getvalue().encode("utf-8-sig", errors="backslashreplace")
 
 

@@ -11,7 +11,7 @@ from platformdirs import user_downloads_dir
 
 from detectron2_ext import runs
 from detectron2_ext.config.keys import KEYS
-from detectron2_ext.data.spec import _quoted, absolute
+from detectron2_ext.data.spec import quoted, absolute
 from detectron2_ext.utils.dotted import dotted
 from detectron2_ext.utils.files import without_home
 
@@ -36,7 +36,7 @@ def next_command(fit: StoredFit) -> list[str]:
         words += ["--set", *(str(item) for pair in changes.items() for item in pair)]
     words += ["--output", str(_new_folder(folder))]
     words += ["--boxes", os.path.join(user_downloads_dir(), BOXES_FILE)]
-    before, _, after = " ".join(_quoted(without_home(word)) for word in words).rpartition(BOXES_FILE)
+    before, _, after = " ".join(quoted(without_home(word)) for word in words).rpartition(BOXES_FILE)
     return [before, after]
 
 
