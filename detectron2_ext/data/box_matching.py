@@ -46,6 +46,11 @@ def read_boxed_images(
         # Labelling tools also list the images that nobody has opened. `cpe review` lists only finished ones.
         if not len(truth.boxes) and not digests:
             unfinished += [record.name] if match and match.tags else []
+        elif validates and match and not record.digest and match.digest != validates.digest:
+            raise InputError(
+                f"{spec}: a training and a validation image are both named {record.name}. "
+                "Add the folder of the images that were boxed: --boxes FILE::FOLDER"
+            )
         elif validates and not (match and match.digest in (validates.digest, record.digest)):
             leaked.append(record.name)
         elif match is None:

@@ -1,6 +1,6 @@
 import torch
 from hypothesis import given
-from torchvision.ops import box_iou
+from torchvision.ops import box_iou, generalized_box_iou
 
 from cpe_core import geometry
 from tests.strategies import random_boxes, seeds
@@ -28,6 +28,7 @@ def test_iou_is_torchvisions_and_deltas_invert(seed):
     torch.manual_seed(seed)
     a, b = random_boxes(9, 90, 120), random_boxes(9, 90, 120)
     torch.testing.assert_close(geometry.iou(a, b), box_iou(a, b))
+    torch.testing.assert_close(geometry.giou(a, b), generalized_box_iou(a, b).diagonal())
     torch.testing.assert_close(geometry.apply_deltas(a, geometry.to_deltas(a, b)), b, atol=1e-3, rtol=0)
 
 

@@ -13,47 +13,13 @@ import yaml
 from safetensors.torch import save_file
 
 import cpe_wsod
-from cpe_core.fit.masks import distinct_masks
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.engine import checkpoints
 from detectron2_ext.engine.sampling import choose_images
 from tests.processes import DEADLINE
+from tests.projects.mask_fits import OPTIONS, fit, pseudo_boxes
 from tests.runs import assert_identical, weights
-from tests.tiny_fit import TINY_FIT, TINY_FIT_OPTIONS
-
-OPTIONS = TINY_FIT_OPTIONS | {"SOLVER.MIN_ITER": 4, "SOLVER.CHECKPOINT_PERIOD": 2, "MODEL.PRECISION": "fp32"}
-
-
-@pytest.fixture
-def sam_calls(tmp_path, monkeypatch):
-    """The side of each image that SAM has seen. A stand-in gives it squares around the points."""
-    calls = []
-
-    class Squares(torch.nn.Module):
-        def __init__(self, side, dtype):
-            super().__init__()
-            self.side = side
-
-        def forward(self, image, points):
-            calls.append(self.side)
-            grid = (torch.arange(64) + 0.5) / 64
-            distances = (
-                (grid - points[:, :1, None]).abs().maximum((grid[:, None] - points[:, 1:, None]).abs())
-            )
-            return distinct_masks(100 * (0.12 - distances), torch.ones(len(points)))
-
-    monkeypatch.setenv("CPE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("detectron2_ext.engine.mask_source.Segmenter", Squares)
-    return calls
-
-
-def fit(dataset, run, **more):
-    cpe_wsod.fit(dataset, run, options=OPTIONS | more)
-    return run
-
-
-def pseudo_boxes(run):
-    return torch.load(run / "model_final.pth")["pseudo_boxes"]
+from tests.tiny_fit import TINY_FIT
 
 
 def test_masks_are_cached_and_a_damaged_one_is_made_again(sam_calls, toy, tmp_path):
@@ -160,3 +126,19 @@ def test_two_processes_train_as_one_does(toy, tmp_path):
         *([row for boxes in x.values() for row in boxes] for x in (one, two)), atol=1e-4
     )
     torch.testing.assert_close(weights(tmp_path / "1"), weights(tmp_path / "2"), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("large", "side"), [(0.0, 96), (99.0, 160)])
+def test_only_a_run_with_large_objects_trains_and_predicts_smaller(
+    sam_calls, toy, tmp_path, monkeypatch, large, side
+):
+    monkeypatch.setattr("detectron2_ext.engine.training_size.LARGE_PATCHES", large)
+    monkeypatch.setattr(
+        "detectron2_ext.engine.training_job.smallest_side", lambda cfg, *_: min(cfg.INPUT.SIDES_TRAIN)
+    )
+    run = fit(toy["train"], tmp_path / "run")
+    assert yaml.safe_load((run / "config.yaml").read_text())["INPUT"]["SIDES_TEST"] == [side]
+    saved = json.loads((run / "eval/train/detections.json").read_text())
+    scores = [row["score"] for row in saved if row["image_id"] == "train_0000"]
+    photo = toy["train"].parents[2] / "JPEGImages/train_0000.jpg"
+    assert cpe_wsod.Detector(run)(photo).scores.tolist() == pytest.approx(scores, abs=1e-4)
