@@ -18,37 +18,31 @@ ENDS_IN = {"R2L": "left", "L2R": "right", "B2T": "top", "T2B": "bottom"}
 
 
 def sequences(
+    maps: Tensor,
     bag: Bag,
     directions: Sequence[Direction],
     t: float,
     size: int,
     strip_size: int,
     mask_empty: bool,
-    normalise: bool,
 ) -> Tensor:
-    """What the encoders read, [size + strip_size, D, size, N] (Eq. 6 and 7).
+    """What the encoders read of `maps` [P, H, W], as [size + strip_size, D, P, size, N] (Eq. 6 and 7).
 
-    The steps are columns or rows of the channel-averaged map, through the box and then out into the strip.
+    The steps are the maps' columns or rows, through the box and then out into the strip.
     """
     from torchvision.ops import roi_pool  # it takes a second to import
 
-    channel_sum = bag.feature_map.permute(1, 2, 0).sum(2, dtype=bag.boxes.dtype)
-    channel_mean = channel_sum[None, None] / len(bag.feature_map)
-    if normalise:
-        channel_mean = channel_mean / (channel_mean.abs().mean() + 1e-6)
-
     def pool(boxes: Tensor, rows: int, columns: int) -> Tensor:
         rois = F.pad(covered_cells(boxes, bag.stride), (1, 0))
-        return roi_pool(channel_mean, rois, (rows, columns))[:, 0]
+        return roi_pool(maps[None], rois, (rows, columns))
 
     inside = pool(bag.boxes, size, size)
     extensions = dict(zip(SIDES, strips(bag.boxes, bag.image_size, t), strict=True))
     result = []
     for side in (ENDS_IN[direction] for direction in directions):
-        if side in ("left", "right"):
-            box, strip = inside.permute(2, 1, 0), pool(extensions[side], size, strip_size).permute(2, 1, 0)
-        else:
-            box, strip = inside.permute(1, 2, 0), pool(extensions[side], strip_size, size).permute(1, 2, 0)
+        sideways = side in ("left", "right")
+        shape, axes = ((size, strip_size), (3, 1, 2, 0)) if sideways else ((strip_size, size), (2, 1, 3, 0))
+        box, strip = inside.permute(axes), pool(extensions[side], *shape).permute(axes)
         if mask_empty:
             strip = strip * ~is_empty(extensions[side])
         result.append(torch.cat([strip, box]).flip(0) if side in ("left", "top") else torch.cat([box, strip]))
@@ -82,22 +76,25 @@ class Encoders(nn.Module):
 
     Args:
         count: D, the number of directions.
-        size: the steps that lie inside the box, and the inputs at each step.
+        size: the steps that lie inside the box.
+        inputs: the width of a step.
         hidden: M, the width of a state.
         cell: the kind of recurrent network.
         shared: whether the two encoders are one.
         query: that of the attention over the steps, or None for no attention.
     """
 
-    def __init__(self, count: int, size: int, hidden: int, cell: Cell, shared: bool, query: Query | None):
+    def __init__(
+        self, count: int, size: int, inputs: int, hidden: int, cell: Cell, shared: bool, query: Query | None
+    ):
         super().__init__()
         copies = range(1 if shared else 2)
         self.size = size
-        self.recurrences = nn.ModuleList(Recurrences(count, size, hidden, cell) for _ in copies)
+        self.recurrences = nn.ModuleList(Recurrences(count, inputs, hidden, cell) for _ in copies)
         self.attentions = nn.ModuleList(Attention(count, hidden, query) for _ in copies if query)
 
     def forward(self, steps: Tensor) -> Tensor:
-        """[T, D, size, N] -> encodings [2, D, M, N], of the box and of the extended proposal."""
+        """[T, D, inputs, N] -> encodings [2, D, M, N], of the box and of the extended proposal."""
         extended = self.recurrences[-1](steps)
         shared = len(self.recurrences) == 1
         box = extended[: self.size] if shared else self.recurrences[0](steps[: self.size])

@@ -62,35 +62,75 @@ def encode(plugin, which, index, steps):
     return states[-1] + linear(attention.value, index, gathered)
 
 
-def image_loss(by_class, by_proposal, labels):
-    return nn.functional.binary_cross_entropy((by_class.softmax(1) * by_proposal.softmax(0)).sum(0), labels)
+def image_loss(by_class, by_proposal, labels, background=False):
+    if background:
+        by_class = torch.cat([by_class, torch.zeros_like(by_class[:, :1])], 1)
+    scores = by_class.softmax(1)[:, : len(labels)] * by_proposal.softmax(0)
+    return nn.functional.binary_cross_entropy(scores.sum(0), labels)
+
+
+def class_maps(plugin, bag, normalise):
+    """The chosen classes, their maps, and the classifier's loss."""
+    weight, bias = plugin.class_activation.weight, plugin.class_activation.bias
+    features = bag.feature_map / (bag.feature_map.abs().mean() + 1e-6) if normalise else bag.feature_map
+    probs = (weight @ features.mean((1, 2)) + bias).sigmoid()
+    tagged = bag.tags.tolist()
+    others = sorted(set(range(len(bias))) - set(tagged), key=lambda c: -probs[c].item())
+    chosen = sorted(tagged + others[: max(plugin.classes_read - len(tagged), 1)])
+    maps = nn.functional.conv2d(features, weight[..., None, None]).detach().clamp(min=0)
+    maps = [maps[c] / (maps[c].max() + 1e-6) for c in chosen]
+    return chosen, maps, nn.functional.binary_cross_entropy(probs, bag.labels)
+
+
+def shared_maps(plugin, bag, normalise):
+    """The channel mean, or each of its learned projections."""
+    maps, channels = [bag.feature_map.mean(0)], len(bag.feature_map)
+    if plugin.projection:
+        weights = 1 / channels + plugin.projection.weight / math.sqrt(channels)
+        maps = nn.functional.conv2d(bag.feature_map, weights[..., None, None])
+    return [x / (x.abs().mean() + 1e-6) if normalise else x for x in maps]
 
 
 def cpe(plugin, bag, logits, directions, rescale, merge, gain, normalise, t=4.0, alpha=0.5):
-    """The fused logits [2, N, C] and L_CPE, from the weights of `plugin`."""
-    plane = bag.feature_map.mean(0)
-    if normalise:
-        plane = plane / (plane.abs().mean() + 1e-6)
-    total, loss = 0, 0
-    for d, direction in enumerate(directions):
-        steps = [steps_of(plane, box, direction, bag.stride, bag.image_size, t) for box in bag.boxes.tolist()]
-        codes = [
-            torch.stack([encode(plugin, 0, d, x[:7]) for x in steps]),
-            torch.stack([encode(plugin, -1, d, x) for x in steps]),
+    """The fused logits [2, N, C] and the sum of the losses, from the weights of `plugin`."""
+    by_class, classes = bool(plugin.class_activation), range(logits.shape[2])
+    if by_class:
+        chosen, maps, loss = class_maps(plugin, bag, normalise)
+        groups = [[x] for x in maps]  # the maps of a group are read side by side
+    else:
+        chosen, groups, loss = list(classes), [shared_maps(plugin, bag, normalise)], 0
+
+    def encodings(group, d):
+        """[N, M] of the boxes, and of the extended proposals."""
+        steps = [
+            torch.cat([steps_of(x, box, directions[d], bag.stride, bag.image_size, t) for x in group], 1)
+            for box in bag.boxes.tolist()
         ]
-        box, extended = (linear(plugin.semantics[i], d, codes[i]).sigmoid() for i in (0, 1))
-        contrast = (box - extended).abs()
+        box = torch.stack([encode(plugin, 0, d, x[:7]) for x in steps])
+        return box, torch.stack([encode(plugin, -1, d, x) for x in steps])
+
+    total, labels = 0, bag.labels[chosen]
+    for d, direction in enumerate(directions):
+        branches = list(zip(*(encodings(group, d) for group in groups), strict=True))
+        box, extended = (
+            torch.cat([linear(plugin.semantics[i], d, x) for x in branches[i]], 1).sigmoid() for i in (0, 1)
+        )
+        read = (box - extended).abs()
+        contrast = torch.stack(
+            [read[:, chosen.index(c)] if c in chosen else read.mean(1) for c in classes], 1
+        )
         if rescale != "none":
             axis = {"proposals": 0, "classes": 1}[rescale]
             contrast = contrast - contrast.amin(axis, keepdim=True)
             contrast = contrast / (contrast.amax(axis, keepdim=True) + 1e-6)
         total = total + (alpha if direction in ("R2L", "L2R") else 1 - alpha) * contrast * gain
-        for i, code in enumerate(codes if plugin.decoder_kind != "none" else []):
-            decoded = linear(plugin.decoders, i * len(directions) + d, code)
+        for i, branch in enumerate(branches if plugin.decoder_kind != "none" else []):
+            decoded = [linear(plugin.decoders, i * len(directions) + d, x) for x in branch]
             if plugin.decoder_kind == "sigmoid":
-                term = nn.functional.binary_cross_entropy(decoded.sigmoid().amax(0), bag.labels)
+                term = nn.functional.binary_cross_entropy(torch.cat(decoded, 1).sigmoid().amax(0), labels)
             else:
-                term = image_loss(*decoded.chunk(2, 1), bag.labels)
+                streams = (torch.cat([x.chunk(2, 1)[stream] for x in decoded], 1) for stream in (0, 1))
+                term = image_loss(*streams, labels, background=by_class)
             loss = loss + term / len(directions)
     fused = []
     for x, layer in zip(logits, plugin.fusions, strict=True):
