@@ -23,19 +23,21 @@ from .splits import Split
 
 logger = logging.getLogger(__name__)
 
-IMAGES = 48
+IMAGES = 96
 MIN_BOXES = 20  # fewer cannot show that a smaller side is as good
-FRACTIONS = (9 / 11, 7 / 11, 5 / 11)  # of the full side, for a model that has trained on no smaller one
-ALLOWED_LOSS = {0.5: 1.0, 0.75: 7.0}  # points of AP against the full side's boxes, by IoU
+# Points of AP against the full side's boxes, by IoU. Any other side moves boxes a little, which costs this
+# much even where the true AP stays the same.
+ALLOWED_LOSS = {0.5: 2.5, 0.75: 10.0}
 
 
 def smallest_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Sequence[Item]) -> int:
     """The longest side for INPUT.SIDES_TEST, before INPUT.ZOOM. Every process calls it and gets the same.
 
     The confident boxes at the largest training side stand in for ground truth, on a sample of the training
-    `items`. Smaller sides are tried in turn, until one loses too much AP against those boxes.
+    `items`. The smaller training sides are tried in turn, until one loses too much AP against those boxes.
+    No other side is tried: there a model can lose several points while its confident boxes look the same.
     """
-    side, *smaller = candidates(cfg.INPUT.SIDES_TRAIN, model.stride)
+    side, *smaller = sorted(set(cfg.INPUT.SIDES_TRAIN), reverse=True)
     sample = [items[i] for i in choose_images([item.record.tags or () for item in items], IMAGES, cfg.SEED)]
     if not smaller or _tags(sample) != _tags(items):
         return side
@@ -64,14 +66,6 @@ def smallest_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Se
             break
         side = candidate
     return side
-
-
-def candidates(training_sides: Sequence[int], stride: int) -> list[int]:
-    """The sides to try, largest first. Training sides are preferred: their features are cached."""
-    sides = set(training_sides)
-    if len(sides) == 1:
-        sides |= {round(max(sides) * fraction / stride) * stride for fraction in FRACTIONS} - {0}
-    return sorted((side for side in sides if side <= max(training_sides)), reverse=True)
 
 
 def mean_ap(targets: Sequence[Detections], detections: Sequence[Detections], least_iou: float) -> float:

@@ -61,9 +61,8 @@ def test_without_enough_evidence_the_full_side_stays(choose, monkeypatch):
     assert choose(lambda *_: [0, 0, 9, 9]) == (448, [])
 
 
-def test_a_single_training_side_gets_smaller_multiples_of_the_stride():
-    assert input_size.candidates([616], 14) == [616, 504, 392, 280]
-    assert input_size.candidates([20], 32) == [20]
+def test_no_side_is_tried_that_the_model_has_not_trained_on(choose):
+    assert choose(lambda *_: [0, 0, 9, 9], "INPUT.SIDES_TRAIN", "448") == (448, [])
 
 
 def test_mean_ap_of_a_worked_case():
