@@ -86,7 +86,7 @@ def _pack(
 def _product(
     code: Code, left: Callable[[int, Value], Value], right: Value, depth: Value, sums: list[Value]
 ) -> list[Value]:
-    """`sums` [ROWS * COLUMNS] plus a product: `left(row, i)` is a word's address, `right` [depth, QUERIES]."""
+    """`sums` [ROWS * COLUMNS] plus `left` times `right` [depth, QUERIES]. `left(row, i)` is an address."""
 
     def step(i: Value, *sums: Value) -> list[Value]:
         vectors = [code.read(code.at(right, (i, QUERIES), column), WORDS) for column in COLUMNS]

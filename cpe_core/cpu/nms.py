@@ -13,7 +13,8 @@ def nms(boxes: Tensor, scores: Tensor, iou: float, limit: int) -> Tensor:
         return ops.nms(boxes, scores, iou)[:limit]
     order = scores.argsort(descending=True, stable=True)
     low, high = boxes.detach()[order].T.contiguous().view(2, 2, len(order)).numpy()
-    areas, alive, kept = (high - low).prod(0), np.ones(len(order), bool), []
+    areas, alive = (high - low).prod(0), np.ones(len(order), bool)
+    kept: list[np.intp] = []
     with np.errstate(all="ignore"):  # boxes without area suppress nothing
         while len(kept) < limit and alive.any():
             kept.append(best := alive.argmax())

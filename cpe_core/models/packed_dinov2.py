@@ -23,7 +23,8 @@ def can_run(model: Dinov2, images: Tensor, dtype: torch.dtype) -> bool:
     """Whether no gradient or trace is wanted, and oneDNN has its x86 kernels for this precision here."""
     if not (images.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled):
         return False
-    if torch.jit.is_tracing() or any(x.requires_grad for x in (images, *model.parameters())):
+    trains = torch.is_grad_enabled() and any(x.requires_grad for x in (images, *model.parameters()))
+    if trains or torch.jit.is_tracing():
         return False
     if dtype == torch.bfloat16:
         return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
@@ -79,7 +80,7 @@ class _Block:
         self.fc2 = _folded(block.mlp.fc2, dtype, scale=block.ls2.gamma)
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Update `x` [N, K] in place. Returns the scaled queries, the keys and the values [N, 3, heads, 64]."""
+        """Update `x` [N, K] in place. Returns its scaled queries, keys and values [N, 3, heads, 64]."""
         qkv = self.qkv(self._normalised(x)).view(len(x), 3, self.heads, HEAD_WIDTH)
         has_kernel = self.dtype == torch.bfloat16 and attention.is_supported()
         x += self.proj((attention.attend(qkv) if has_kernel else _attend(qkv)).flatten(1))

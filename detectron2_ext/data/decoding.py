@@ -53,8 +53,8 @@ def read_image(
     """
     with open_image(path, content) as image:
         if reduction > 1 and isinstance(image, JpegImageFile):
-            _, box = image.draft(None, (image.width // reduction or 1, image.height // reduction or 1)) or ()
-            if box[2:] != image.size:  # the last row or column is partly padding
+            drafted = image.draft(None, (image.width // reduction or 1, image.height // reduction or 1))
+            if drafted and (box := drafted[1])[2:] != image.size:  # the last row or column is partly padding
                 return as_rgb(image.resize(image.size, Image.Resampling.BICUBIC, box))
         return as_rgb(image, stretch)
 

@@ -37,7 +37,7 @@ def map_samples[T, X, R](
     """
     threads = torch.get_num_threads()
     if (workers := _workers(model, threads, len(items) if isinstance(items, Sized) else MAX_WORKERS)) > 1:
-        start = partial(_use_threads, threads // workers, threads)
+        start = partial(use_threads, threads // workers, threads)
         return prefetch(lambda item: finish(*load(item)), items, workers, start)
     loaded = prefetch(load, items, loaders) if loaders else map(load, items)
     return (finish(*each) for each in (in_batches(model, loaded) if takes_batches(model) else loaded))
@@ -66,17 +66,22 @@ def in_batches[X](
         yield from window
 
 
-def _workers(model: DetectionModel, threads: int, images: int) -> int:
-    """How many images to run at once. A head's many small steps cannot keep several cores busy."""
+def is_light(model: DetectionModel) -> bool:
+    """Whether it is a CPU model of many small steps, which cannot keep several cores busy on one image."""
     # A backbone that trains needs far more memory, and Numba's ROIPool may not be called from two threads.
     if model.device.type != "cpu" or not model.frozen or model.box_head.fcs:
-        return 1
-    if not all(type(module).__module__.startswith(STATELESS) for module in model.modules()):
+        return False
+    return all(type(module).__module__.startswith(STATELESS) for module in model.modules())
+
+
+def _workers(model: DetectionModel, threads: int, images: int) -> int:
+    """How many images to run at once."""
+    if not is_light(model):
         return 1
     return min(threads // math.ceil(threads / MAX_WORKERS), images)
 
 
-def _use_threads(count: int, default: int) -> None:
+def use_threads(count: int, default: int) -> None:
     """Give torch `count` threads in this thread alone."""
     with _setting_threads:
         torch.get_num_threads()  # its first call in a thread would overwrite the setting

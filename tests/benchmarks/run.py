@@ -11,7 +11,7 @@ PHOTO = files("matplotlib") / "mpl-data/sample_data/grace_hopper.jpg"
 
 
 def rows(args):
-    from tests.benchmarks import commands, model
+    from tests.benchmarks import commands, model, predict
 
     for device in args.devices:
         suffix = "" if device == args.devices[0] else f"_{device}"
@@ -23,6 +23,10 @@ def rows(args):
             "memory_1200" + suffix,
             model.memory_row(args.dataset, device, args.weights) | {"device": device},
         )
+        if not args.model_only:
+            photos = None if args.dataset == str(PHOTO) else args.dataset
+            for name, figures in predict.predict_rows(args.run, args.baseline_run, photos, device):
+                yield name + suffix, figures | {"device": device}
     if not args.model_only:
         from tests.benchmarks import proposals  # needs OpenCV
 
@@ -30,6 +34,15 @@ def rows(args):
         yield "store", proposals.store_rows()
         yield "scoring", commands.scoring_row()
         yield "help", commands.help_row()
+
+
+def show(name, figures):
+    """Print a row, and return it with its ratio to the floor."""
+    if "floor_seconds" in figures:
+        figures = figures | {"times_floor": figures["seconds"] / figures["floor_seconds"]}
+    rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.3g}"))
+    print(f"{name:24}", "  ".join(f"{key} {value}" for key, value in rounded.items()), flush=True)
+    return figures
 
 
 def main():
@@ -41,17 +54,15 @@ def main():
         "--devices", nargs="+", default=["cuda", "cpu"] if torch.cuda.is_available() else ["cpu"]
     )
     parser.add_argument("--weights", default="hub", help="as MODEL.BACKBONE.WEIGHTS")
+    parser.add_argument("--run", help="a run of cpe fit; by default, one with random weights")
+    parser.add_argument("--baseline-run", help="the same for fit_no_masks.yaml")
     parser.add_argument("--model-only", action="store_true")
     parser.add_argument("--output", type=Path, default=Path("output/bench.json"))
     args = parser.parse_args()
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
     results = {}
     for name, figures in rows(args):
-        if "floor_seconds" in figures:
-            figures["times_floor"] = figures["seconds"] / figures["floor_seconds"]
-        results[name] = figures
-        rounded = json.loads(json.dumps(figures), parse_float=lambda text: float(f"{float(text):.3g}"))
-        print(f"{name:22}", "  ".join(f"{key} {value}" for key, value in rounded.items()), flush=True)
+        results[name] = show(name, figures)
         write_text(args.output, json.dumps(results, indent=1))
 
 

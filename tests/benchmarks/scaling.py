@@ -1,10 +1,12 @@
 """Each command's time and peak memory on 10 images, on 4,000, and on one photo of 12 megapixels.
 
 The pictures are the demo's and the networks are tiny, so what shows is the commands' own work.
-Then `score` and `report` run on ten million detections, which needs 4 GB of disk.
+Then `predict` runs on 100,000 images, and `score` and `report` on ten million detections, which needs
+4 GB of disk.
 """
 
 import argparse
+import io
 import os
 import subprocess
 import sys
@@ -65,6 +67,28 @@ def many_detections(images, classes):
         measure("nothing saved", folder, "report", folder / "run")
 
 
+def many_images(count):
+    """`cpe predict` holds only its list of files, so its memory should hardly grow with their number."""
+    tiny = ("INPUT.SIDES_TEST", 32, "WSOD.DENSEDETECTOR.CANDIDATES", 2, "WSOD.DENSEDETECTOR.REFINE_PASSES", 0)
+    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1) as pool:
+        folder, file = Path(name), io.BytesIO()
+        run = pool.submit(_tiny_run, folder / "run", tiny).result()
+        Image.open(PHOTO).resize((32, 32)).save(file, "JPEG", comment=b"0" * 16)
+        for size in (count // 20, count):
+            (photos := folder / f"photos{size}").mkdir()
+            for i in range(size):  # they differ, or else the cache would answer
+                (photos / f"{i}.jpg").write_bytes(
+                    file.getvalue().replace(b"0" * 16, b"%8d%8d" % (size, i), 1)
+                )
+            measure(f"{size:,} images", folder, "predict", run, photos, "--output", folder / f"out{size}")
+
+
+def _tiny_run(folder, options):
+    from tests.untrained import untrained_run  # not at the top: a child's peak memory starts at its parent's
+
+    return untrained_run(folder, *TINY_FIT, *options)
+
+
 def every_command():
     for name, count in (("10 images", 10), ("4,000 images", 4000), ("10, one 12 MP", 10)):
         with tempfile.TemporaryDirectory() as folder:
@@ -80,9 +104,13 @@ def main():
     parser.add_argument("--detections-only", action="store_true")
     parser.add_argument("--images", type=int, default=100_000, help="of 100 detections each")
     parser.add_argument("--classes", type=int, default=1000)
+    parser.add_argument("--predict-only", action="store_true", help="only the memory of cpe predict")
     args = parser.parse_args()
+    if args.predict_only:
+        return many_images(args.images)
     if not args.detections_only:
         every_command()
+        many_images(args.images)
     many_detections(args.images, args.classes)
 
 

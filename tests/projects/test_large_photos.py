@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageFile
 
-import cpe_wsod
 from cpe_core.models.sample import View
 from cpe_wsod import Detector, predict_images
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.decoding import read_image
 from detectron2_ext.data.images import inspect_images, usable_images
 from detectron2_ext.engine.pixels import read_views, reduction
-from tests.tiny_fit import TINY_FIT_OPTIONS
+from tests.tiny_fit import TINY_FIT
+from tests.untrained import untrained_run
 
 
 def save(path, size, orientation=1):
@@ -31,8 +31,8 @@ def record_of(path):
 
 
 @pytest.fixture(scope="module")
-def detector(toy, tmp_path_factory):
-    return cpe_wsod.fit(toy["train"], tmp_path_factory.mktemp("large") / "run", options=TINY_FIT_OPTIONS)
+def detector(tmp_path_factory):
+    return Detector(untrained_run(tmp_path_factory.mktemp("run"), *TINY_FIT))
 
 
 @pytest.mark.parametrize(

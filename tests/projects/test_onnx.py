@@ -15,10 +15,12 @@ import torch
 from PIL import Image
 
 import cpe_wsod
+from cpe_core.models import dinov2
 from cpe_wsod.cli import main
 from detectron2_ext.engine import inference
 from detectron2_ext.utils.boxes import iou
-from tests.tiny_fit import TINY_FIT_OPTIONS
+from tests.tiny_fit import TINY_FIT, TINY_FIT_OPTIONS
+from tests.untrained import untrained_run
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before onnxruntime is imported
 
@@ -47,10 +49,14 @@ def session(path):
     return onnxruntime.InferenceSession(path)
 
 
-def test_it_finds_the_runs_boxes_at_any_size(run, photo, tmp_path, capfd):
+@pytest.mark.parametrize("backbone", ["test_vit", "vit_small_patch14_reg4_dinov2"])
+def test_it_finds_the_runs_boxes_at_any_size(backbone, photo, tmp_path, capfd, monkeypatch):
+    monkeypatch.setitem(dinov2.SHAPES, "vit_small_patch14_reg4_dinov2", dinov2.Shape(128, 2, 4))
+    options = ("MODEL.BACKBONE.TIMM_NAME", backbone, "MODEL.PRECISION", "fp32")
+    run = untrained_run(tmp_path / "run", *TINY_FIT, *options)
     detector, generator = cpe_wsod.Detector(run), torch.Generator().manual_seed(0)
     detector.mapper.choices = [(160, False), (224, True)]
-    with torch.no_grad():  # two iterations leave all boxes and scores alike
+    with torch.no_grad():  # initial weights leave all boxes and scores alike
         for weight in detector.model.head.parameters():
             weight.add_(0.05 * torch.randn(weight.shape, generator=generator))
         detector.model.head.refiner.place_bias[4] += 5  # about where the edges start

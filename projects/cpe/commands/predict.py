@@ -1,6 +1,9 @@
 """cpe predict: detect objects in images and videos, and count and draw them."""
 
 import argparse
+import gc
+import sys
+from importlib import import_module
 from pathlib import Path
 
 from ..api.inference import CLASS_FOLDERS, FPS, predict_images
@@ -46,7 +49,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_trust_code(parser)
 
 
+def _import_quickly() -> None:
+    """Keep the garbage collector off the objects that importing torch makes, which live until the exit."""
+    if "torch" not in sys.modules and gc.isenabled():
+        gc.disable()
+        import_module("..predict", __package__)
+        gc.freeze()
+        gc.enable()
+
+
 def run(args: argparse.Namespace) -> None:
+    _import_quickly()
     written = predict_images(
         args.folder,
         args.inputs,

@@ -157,6 +157,15 @@ def test_explain_draws_with_one_direction_and_refuses_a_run_without_cpe(cpe, opt
     folder, _ = train(options, *short, "WSOD.CPE.DIRECTIONS", "L2R")
     cpe("predict", folder, photos[0], "--output", tmp_path / "one", "--explain")
     assert Image.open(tmp_path / "one/explained" / photos[0].name).width > 720
+    contrast = Detector(folder).contrast(photos[0], [[20, 20, 90, 80]])
+    assert contrast.shape == (1, 4, 3) and np.isnan(contrast).all((0, 2)).tolist() == [
+        True,
+        False,
+        True,
+        True,
+    ]
+    with pytest.raises(InputError, match="no class maps"):
+        Detector(folder).class_maps(photos[0])
     train(options, *short, "WSOD.PLUGINS", "", overwrite=True)
     with pytest.raises(SystemExit, match="no contrast to explain"):
         cpe("predict", folder, photos[0], "--output", tmp_path / "none", "--explain")
