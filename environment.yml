@@ -10,7 +10,7 @@ dependencies:
   - timm>=1.0.15
   - transformers>=5
   - numba
-  - numpy
+  - numpy>=2
   - scipy
   - pillow>=11.3
   - safetensors

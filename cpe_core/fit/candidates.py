@@ -5,6 +5,7 @@ M masks, T tags, K channels. A score is a product of cues, each from 0 to 1 and 
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -53,7 +54,8 @@ def describe(
     height, width, _ = patch_features.shape
     pixels, frame = masks.pixels.float(), torch.tensor([width, height] * 2)
     coverage = F.interpolate(pixels[None], (height, width), mode="bilinear", antialias=True)[0]
-    near, far = (F.max_pool2d(coverage, 2 * reach + 1, 1, reach) for reach in (1, 2))
+    near = F.max_pool2d(coverage[None].contiguous(memory_format=torch.channels_last), 3, 1, 1)  # for speed
+    near, far = near[0], F.max_pool2d(near, 3, 1, 1)[0]
     ring = (far - (near + coverage) / 2) * (1 - coverage)  # the patches that touch the mask count half
     in_mask, in_ring = (F.normalize(weights.flatten(1), p=1) for weights in (coverage, ring))
     features, probs = patch_features.flatten(0, 1), class_probs.flatten(0, 1)
@@ -76,9 +78,15 @@ def describe(
         scores *= (completeness(class_probs, in_patches, upright=0) + 0.01) ** COMPLETENESS
         scores *= (((in_mask - in_ring) @ probs).clamp(min=0) + 0.05) ** RING_CONTRAST
 
-    flat = pixels.flatten(1)
-    inside = (flat @ flat.T > NESTED * flat.sum(1, keepdim=True)) & (areas[:, None] < areas)
+    shared = _shared_pixels(masks.pixels)
+    inside = (shared > NESTED * shared.diagonal()[:, None]) & (areas[:, None] < areas)
     return Candidates(tags, boxes, areas, mask_features, coverage.flatten(1) > 0.5, inside, scores)
+
+
+def _shared_pixels(masks: Tensor) -> Tensor:
+    """[M, M] how many pixels each two of `masks` [M, S, S] share. S is a multiple of 8."""
+    words = np.packbits(masks.flatten(1).numpy(), axis=1).view(np.uint64)
+    return torch.from_numpy(np.bitwise_count(words[:, None] & words).sum(2, dtype=np.int32))
 
 
 def similarity(cosines: Tensor, areas_a: Tensor, areas_b: Tensor, features: float, log_area: float) -> Tensor:

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ from . import comm
 from .after_step import AfterStep
 from .loader import Item, draws, load
 from .mapper import Mapper
+from .passes import Passes
 from .solver import build_optimizer, learning_rate
+from .throughput import is_light
 from .weight_average import WeightAverage
 
 
@@ -148,6 +151,7 @@ class Trainer:
                 find_unused_parameters=True,
             )
         self.no_sync = self.forward.no_sync if world > 1 else nullcontext
+        self.passes = Passes(overlap=world == 1 and is_light(model))
         order = draws(len(items), cfg.SEED, cfg.SOLVER.IMS_PER_BATCH, self.iterations, rank, world)
         self.samples = load(mapper, ((items[index], seed) for index, seed in order))
 
@@ -162,17 +166,23 @@ class Trainer:
             sample = next(self.samples)
             data_seconds += time.perf_counter() - start
             sample.iteration, sample.max_iter = iteration, self.iterations.stop
-            with _seeded(sample.seed), self.no_sync() if remaining else nullcontext():
-                losses, seeds = self.forward(sample)
-                values = torch.stack(list(losses.values()))
-                (values.sum() / self.images_per_step).backward()
-            image_losses.append(ImageLosses(iteration, sample.file_name, list(losses), values.detach()))
+            with self.no_sync() if remaining else nullcontext():
+                names, values, seeds = self.passes.run(partial(self._losses, sample))
+            image_losses.append(ImageLosses(iteration, sample.file_name, names, values))
             self.after_step.collect(sample)
+        self.passes.wait()
         self.optimizer.step()
         with _seeded(int(np.random.default_rng([self.seed, 2, iteration]).integers(2**62))):
             self.after_step.finish(iteration, self.iterations.stop)
         self.average.update(iteration)
         return Step(image_losses, lr, data_seconds, sample, seeds)
+
+    def _losses(self, sample: Sample) -> tuple[Tensor, tuple[list[str], Tensor, Seeds | None]]:
+        """One image's part of the iteration's loss, and its losses' names, their values and its seeds."""
+        with _seeded(sample.seed):
+            losses, seeds = self.forward(sample)
+        values = torch.stack(list(losses.values()))
+        return values.sum() / self.images_per_step, (list(losses), values.detach(), seeds)
 
     def optimizer_state(self) -> dict[str, Any]:
         """A checkpoint's "optimizer", with the average and the memories: all that only a resume reads."""
