@@ -86,7 +86,7 @@ def describe(
 def _shared_pixels(masks: Tensor) -> Tensor:
     """[M, M] how many pixels each two of `masks` [M, S, S] share. S is a multiple of 8."""
     words = np.packbits(masks.flatten(1).numpy(), axis=1).view(np.uint64)
-    return torch.from_numpy(np.bitwise_count(words[:, None] & words).sum(2, dtype=np.int32))
+    return torch.from_numpy(np.stack([np.bitwise_count(row & words).sum(1, dtype=np.int32) for row in words]))
 
 
 def similarity(cosines: Tensor, areas_a: Tensor, areas_b: Tensor, features: float, log_area: float) -> Tensor:

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from ..assignment import Seeds
 from ..cpu.nms import nms
-from ..geometry import area, clipped, intersection, iou, patch_centres, strips, voted
+from ..geometry import area, clipped, intersection, iou, patch_centres, strips, voted, widened
+from ..integral_image import box_means
 from ..parts import Bag, Head, Output, Sizes, register
 from .class_maps import FEATURE_STD, ClassMaps
 from .contrast import completeness, side_contrast
@@ -26,6 +27,7 @@ OBJECT_PROBABILITY = 0.4  # above this, a patch is part of the object that is co
 JITTER, FROM_PREDICTIONS = 0.13, 0.4  # the refiner's training boxes: most noise, and the fraction predicted
 BEFORE_NMS, NMS_IOU, VOTE_IOU = 1000, 0.55, 0.6
 KEEP, REFINE_AGAIN = 0.1, 0.3  # the fractions of the best box's objectness that a box needs for these
+MIDDLE = 0.15  # a box loses this fraction on each side before the class maps are averaged over it
 EVEN_ODDS, STEEPNESS = 0.1, 1.5  # see `_calibrated`
 NESTED, NESTED_FACTOR = 0.8, 0.3  # a box that holds, or lies in, a better one keeps this much of its score
 
@@ -156,8 +158,12 @@ class DenseDetector(Head):
         boxes, confidence = self._refined(scene, boxes, scores.amax(1))
         scores *= confidence[:, None] ** 3
         boxes = clipped(boxes, bag.feature_map.shape[1:])
+        # The class maps are linear and overfit less, so they have a say in which class a box is.
+        map_logits = self.object_maps(self.object_maps.patch_features(bag))
+        which_class = box_means(map_logits[..., :-1], widened(boxes, -MIDDLE))[:, 0, 0].softmax(1)
+        scores = (scores * scores.amax(1, keepdim=True)).sqrt() * which_class
         if self.contrast:
-            scores *= (completeness(self.class_probs(bag), boxes, upright=0) + 0.01).sqrt()
+            scores *= (completeness(map_logits.softmax(2)[..., :-1], boxes, upright=0) + 0.01).sqrt()
         # A class with only weak boxes in an image is probably mistaken for the image's strongest class.
         best_of_class = scores.amax(0)
         scores = scores * (best_of_class / best_of_class.max().clamp(min=1e-12)).sqrt()

@@ -13,8 +13,8 @@ from .mask_teacher import Rows
 TINY_PATCHES = 2.0  # a box is tiny if the square root of its area is under this many patches
 MIN_SHRINK = 1.5  # zooming in helps only if the resize shrank the photo by at least this factor
 MIN_BOXES = 10  # a class needs this many pseudo boxes before its box sizes can trigger a zoom
-SMALL_VIEW = 7 / 11  # of the training side
-LARGE_PATCHES = 6.0  # a box is large if it spans this many patches in the small view
+SMALL_VIEW = 8 / 11  # of the training side
+LARGE_PATCHES = 7.0  # a box is large if it spans this many patches in the small view
 
 
 def needs_zoom(cfg: CfgNode, stride: int, rows: Rows, items: Sequence[Item]) -> bool:

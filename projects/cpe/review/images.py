@@ -33,7 +33,7 @@ def review_images(fit: StoredFit, count: int) -> list[dict[str, Any]]:
     """Up to `count` images to correct, then those that earlier rounds boxed."""
     earlier = _earlier_images(fit)
     boxed_digests = {record.digest for record, _ in earlier}
-    rows = {fit.dataset.records[row].name: row for row in _chosen_rows(fit, count)}
+    rows = {fit.dataset.records[row].name: row for row in chosen_rows(fit, count)}
     # Of files with the same bytes, one is enough.
     records = {record.digest: record for record in _inspected(fit, list(rows.values()))}
     chosen = [record for digest, record in records.items() if digest not in boxed_digests]
@@ -55,7 +55,7 @@ def review_images(fit: StoredFit, count: int) -> list[dict[str, Any]]:
     return list(parallel(lambda job: job[1] | _pictures(job[0], job[2]), jobs, "Embedding pictures"))
 
 
-def _chosen_rows(fit: StoredFit, count: int) -> list[int]:
+def chosen_rows(fit: StoredFit, count: int) -> list[int]:
     """Rows of the dataset. Only an image that the run both trained on and detected in can be chosen."""
     dataset, results, boxed = fit.dataset, fit.results, {image.name for image in fit.boxed}
     limits = (fit.settings.get(key) or None for key in ("DATASETS.TRAIN_IMAGES", "DATASETS.TEST_IMAGES"))
