@@ -10,6 +10,7 @@ dependencies:
   - timm>=1.0.15
   - transformers>=5
   - numba
+  - llvmlite
   - numpy>=2
   - scipy
   - pillow>=11.3

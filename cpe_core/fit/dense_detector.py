@@ -95,7 +95,7 @@ class DenseDetector(Head):
             wide, narrow = self.project(features).split([self.width, NARROW], 2)
             results = [self.network(wide, mirror) for mirror in mirrors]
         logits, boxes = (torch.stack(tensors).mean(0) for tensors in zip(*results, strict=True))
-        return logits, boxes, Scene(bag.image.permute(2, 0, 1) / 255, features, narrow)
+        return logits, boxes, Scene(bag.image.float().permute(2, 0, 1), features, narrow)
 
     def _train(self, bag: Bag) -> Output:
         assert bag.pseudo_boxes is not None, "DenseDetector trains only on pseudo boxes"

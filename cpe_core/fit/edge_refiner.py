@@ -15,13 +15,14 @@ from ..geometry import giou, patch_centres
 BINS = 24  # a crop's features are BINS x BINS, and its pixels twice as fine
 MARGIN, MIN_MARGIN = 0.3, 0.15  # a crop extends its box by this fraction, and by so many patches more
 MIN_SIDE = 0.3  # patches
+FLAT = 7.65  # of 255: a crop with less contrast than this is not stretched much further
 PIXEL_CHANNELS, WIDTH, EDGE_WIDTH = 16, 24, 48
 
 
 class Scene(NamedTuple):
     """What crops are taken from."""
 
-    pixels: Tensor  # [3, height, width] from 0 to 1
+    pixels: Tensor  # [3, height, width] from 0 to 255
     patch_features: Tensor  # [H, W, K]
     narrow_features: Tensor  # [H, W, channels] a learnt projection of those
 
@@ -107,7 +108,7 @@ class EdgeRefiner(nn.Module):
         """Colours [N, 3, S, S] relative to those of each crop's middle. Training sometimes shuffles them."""
         middle = slice(2 * BINS // 3, 4 * BINS // 3)
         crops = crops - crops[..., middle, middle].mean((2, 3), keepdim=True)
-        crops = crops / (crops.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.03)
+        crops = crops / (crops.square().mean((1, 2, 3), keepdim=True).sqrt() + FLAT)
         return crops[:, torch.randperm(3)] if self.training and torch.rand(()) < 0.3 else crops
 
 

@@ -63,7 +63,9 @@ def with_copy(bag: Bag, on_object: Tensor) -> Bag:
 
     patches = patches.where(pasted, torch.arange(len(patches), device=patches.device))
     features = bag.feature_map.permute(1, 2, 0).flatten(0, 1)[patches].view(height, width, -1)
-    copy = bag.image.index_select(0, indices(height, 1, bag.stride))[:, indices(width, 0, bag.stride)]
+    copy = bag.image.index_select(0, indices(height, 1, bag.stride)).index_select(
+        1, indices(width, 0, bag.stride)
+    )
     by_patch = (height, bag.stride, width, 3 * bag.stride)
     image = copy.view(by_patch).where(pasted.view(height, 1, width, 1), bag.image.reshape(by_patch))
     added = (box * bag.stride, seeds.classes[index, None], seeds.scores[index, None])

@@ -18,7 +18,7 @@ from .feature_cache import Caches
 from .inference import detect
 from .loader import Item
 from .mapper import Mapper
-from .mask_teacher import choose_images
+from .sampling import choose_images
 from .splits import Split
 
 logger = logging.getLogger(__name__)

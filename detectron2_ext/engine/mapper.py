@@ -15,6 +15,8 @@ from ..data.dataset import Record
 from .feature_cache import NO_CACHES, Caches, FeatureCache
 from .pixels import read_views
 
+KEPT_BYTES = 300 * 10**6  # of decoded training images
+
 
 def merge_on_grid(boxes: Tensor, stride: int) -> np.ndarray:
     """The rows of `boxes` [N, 4] to keep, in order: the first of those that are equal on the feature grid."""
@@ -59,6 +61,8 @@ class Mapper:
         ]
         self.limit = cfg.DATASETS[f"PRECOMPUTED_PROPOSAL_TOPK_{'TRAIN' if training else 'TEST'}"]
         self.needs_second_view = model.needs_second_view
+        self.kept_views: dict[tuple, list[Tensor]] = {}
+        self.kept_bytes = 0
         self.drawn = cfg.DATASETS.PROPOSALS_DRAWN
 
     def views(self, record: Record) -> list[View]:
@@ -96,13 +100,24 @@ class Mapper:
         if pixels is None and self.needs_image:
             sample.images = _read_all(self.caches.pixels, record, views)
         if not sample.images and (self.needs_image or not sample.feature_maps):
-            sample.images = read_views(record, views, pixels)
+            sample.images = self._read_views(record, views, pixels)
         if self.training:
             sample.tags = torch.tensor(record.tags, dtype=torch.int64)
             sample.pseudo_boxes, sample.image_id = self.pseudo_boxes.get(record.path), record.cache_key
             sample.fully_boxed = record.path in self.fully_boxed
             self._draw_proposals(sample)
         return sample
+
+    def _read_views(self, record: Record, views: list[View], pixels: np.ndarray | None) -> list[Tensor]:
+        """A head on cached features trains so quickly that decoding again in each epoch would slow it."""
+        if not (self.training and self.caches.feature_maps and pixels is None):
+            return read_views(record, views, pixels)
+        key = (record.cache_key, *views)
+        images = self.kept_views.get(key) or read_views(record, views)
+        if key not in self.kept_views and self.kept_bytes < KEPT_BYTES:
+            self.kept_views[key] = images
+            self.kept_bytes += sum(image.nbytes for image in images)
+        return list(images)
 
     def _draw_views(self, views: list[View], seed: int) -> list[View]:
         """One of `views`, and then one of the others if a component needs a second view."""

@@ -13,11 +13,13 @@ from yacs.config import CfgNode
 from cpe_core.fit.masks import Masks
 from cpe_core.fit.segmenter import Segmenter
 from cpe_core.models.detector import DetectionModel
+from cpe_core.models.sample import View
 
 from ..builders.pretrained import SAM, fetch_mask_weights, load_exactly, read_tensors
 from ..data.dataset import Record
 from ..utils.errors import InputError
 from ..utils.files import atomic_write, cache_dir, digest_of
+from .pixels import read_reduced, reduction
 
 VERSION = 1  # raise it whenever the same image, weights and points would give other masks
 
@@ -47,7 +49,8 @@ class MaskSource:
         name = f"{record.cache_key}_{digest_of((), {'points': points})}.safetensors"
         path = self.folder / record.digest[:2] / name
         if (masks := _read(path)) is None:
-            masks = self.segmenter(torch.from_numpy(record.read()), points)
+            view = View.of((record.height, record.width), self.side, flip=False)
+            masks = self.segmenter(torch.from_numpy(read_reduced(record, reduction(view))), points)
             _write(path, masks)
         return masks
 

@@ -105,6 +105,7 @@ def train(
         mapper = Mapper(
             cfg, model, True, fill_caches(cfg, model, epoch, ()), mask_teacher.as_seeds(rows, items)
         )
+        mapper.kept_views, mapper.kept_bytes = full_size.kept_views, full_size.kept_bytes
         digests = {image.digest for image in job.boxed}
         mapper.fully_boxed = {item.record.path for item in epoch if item.record.digest in digests}
 
