@@ -40,7 +40,7 @@ class DenseDetector(Head):
         sizes: the number of classes and the depth of the feature map.
         width: the dense network's channels.
         dropout: the fraction of the backbone's channels that is dropped in each training image.
-        paste: the fraction of the training images in which an object is copied to beside itself, which
+        paste: the fraction of the training images in which a copy of an object is tried beside it, which
             teaches the detector to separate objects that overlap.
         crops: boxes that the refiner trains on, in each image.
         candidates: the most objects that are found in an image.
@@ -58,7 +58,7 @@ class DenseDetector(Head):
         *,
         width: int = 96,
         dropout: float = 0.1,
-        paste: float = 0.6,
+        paste: float = 0.8,
         crops: int = 6,
         candidates: int = 100,
         refine_passes: int = 2,

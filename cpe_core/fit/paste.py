@@ -19,6 +19,7 @@ GAPS = (0.3, 1.05)  # between the two centres, where 1 makes the boxes touch
 RISE = 0.2  # the copy's foot is at most this fraction of the height above or below the original's
 BEHIND = 0.4  # the fraction of the copies that stand behind the original
 MIN_VISIBLE = 0.2  # the copy shows in at least this fraction of its box
+MIN_IN_IMAGE, MAX_ON_CLASS = 0.75, 0.35  # fractions of the copy
 MAX_HIDDEN, MAX_IOU = 0.5, 0.5  # what the copy may cover of any other box, and its IoU with one
 
 
@@ -55,6 +56,9 @@ def with_copy(bag: Bag, on_object: Tensor) -> Bag:
     if hides_too_much or pasted.sum() < (MIN_VISIBLE * area(target)).clamp(min=3):
         return bag
     box = clipped(target[None], (height, width))
+    # A scrap at the border, or a copy that lies mostly on its own class, would look like an object part.
+    if area(box) < MIN_IN_IMAGE * area(target) or shows_class[pasted].float().mean() > MAX_ON_CLASS:
+        return bag
     if behind:  # the box of what stays visible, to within a patch
         low, high = centres[pasted].aminmax(dim=0)
         box = torch.cat([box[:, :2].maximum(low - 1), box[:, 2:].minimum(high + 1)], 1)

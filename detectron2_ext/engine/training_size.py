@@ -13,8 +13,8 @@ from .mask_teacher import Rows
 TINY_PATCHES = 2.0  # a box is tiny if the square root of its area is under this many patches
 MIN_SHRINK = 1.5  # zooming in helps only if the resize shrank the photo by at least this factor
 MIN_BOXES = 10  # a class needs this many pseudo boxes before its box sizes can trigger a zoom
-SMALL_VIEW = 8 / 11  # of the training side
-LARGE_PATCHES = 7.0  # a box is large if it spans this many patches in the small view
+SMALL_VIEWS = (6 / 11, 8 / 11)  # of the training side
+LARGE_PATCHES = 7.0  # a box is large if it spans this many patches in the larger of those
 
 
 def needs_zoom(cfg: CfgNode, stride: int, rows: Rows, items: Sequence[Item]) -> bool:
@@ -28,17 +28,18 @@ def needs_zoom(cfg: CfgNode, stride: int, rows: Rows, items: Sequence[Item]) -> 
 
 
 def training_sides(cfg: CfgNode, stride: int, rows: Rows, items: Sequence[Item]) -> tuple[int, ...]:
-    """INPUT.SIDES_TRAIN and, under TEST.AUTO_SIDE, a smaller side if every class's boxes are mostly large.
+    """INPUT.SIDES_TRAIN and, under TEST.AUTO_SIDE, smaller sides if every class's boxes are mostly large.
 
     A detector keeps its accuracy only at sides that it has trained on.
     """
     sides = tuple(cfg.INPUT.SIDES_TRAIN)
     if not cfg.TEST.AUTO_SIDE or len(sides) > 1 or cfg.INPUT.ZOOM > 1:
         return sides
-    small, large = round(SMALL_VIEW * sides[0] / stride) * stride, defaultdict(list)
-    for label, patches, _ in _sizes(rows, items, max(small, 1), stride):
+    smaller = sorted({max(round(fraction * sides[0] / stride), 1) * stride for fraction in SMALL_VIEWS})
+    large = defaultdict(list)
+    for label, patches, _ in _sizes(rows, items, smaller[-1], stride):
         large[label].append(patches >= LARGE_PATCHES)
-    return (small, *sides) if large and all(np.mean(flags) > 0.5 for flags in large.values()) else sides
+    return (*smaller, *sides) if large and all(np.mean(flags) > 0.5 for flags in large.values()) else sides
 
 
 def _sizes(rows: Rows, items: Sequence[Item], side: int, stride: int) -> Iterator[tuple[float, float, float]]:

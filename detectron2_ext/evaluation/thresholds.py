@@ -19,6 +19,7 @@ from detectron2_ext.utils.files import write_text
 FILE = "thresholds.json"
 PRIOR_IMAGES = 10  # see fit_thresholds
 FRACTION_OF_BEST = 0.5  # a box with less than this fraction of a best box's score is not confident
+CALIBRATED_FRACTION = 0.3  # the same for scores that are chances, which fall faster
 MIN_SCORE = 0.1  # for a run with no thresholds
 NESTED = 0.85  # a box lies in another when this fraction of its area does
 
@@ -69,41 +70,45 @@ def ranking(best: BestScores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return levels, tagged, untagged
 
 
-def _best_f1_threshold(best: BestScores) -> float:
-    """The middle of the gap that tells tagged from untagged images with the best F1.
+def _best_f1_threshold(best: BestScores, fraction: float) -> float:
+    """A level in the gap that tells tagged from untagged images with the best F1.
 
     When untagged images are few or easy, that is low enough to let in poor boxes of the tagged ones. So it
-    is raised to at least a fraction of the tagged images' median score.
+    is raised to at least this `fraction` of the tagged images' median score.
     """
     levels, tagged, untagged = ranking(best)
     last = int((tagged / (tagged + untagged + len(best.tagged))).argmax())
-    gap = (levels[last] + np.append(levels, 0)[last + 1]) / 2
-    return float(max(gap, FRACTION_OF_BEST * np.median(best.tagged)))
+    gap = fraction * levels[last] + (1 - fraction) * np.append(levels, 0)[last + 1]
+    return float(max(gap, fraction * np.median(best.tagged)))
 
 
-def fit_thresholds(evaluated: Sequence[tuple[Dataset, Results]]) -> dict[str, float]:
+def fit_thresholds(
+    evaluated: Sequence[tuple[Dataset, Results]], calibrated: bool = False
+) -> dict[str, float]:
     """A threshold for each of the model's classes, or {} when no tagged image has a box of its class.
 
     Rare classes are pulled toward the global threshold: for a class with n tagged images the result is
     class_threshold ** w * global_threshold ** (1 - w), where w = n / (n + PRIOR_IMAGES).
     """
-    best = best_scores(evaluated)
+    best, fraction = best_scores(evaluated), CALIBRATED_FRACTION if calibrated else FRACTION_OF_BEST
     usable = {name: scores for name, scores in best.items() if scores.tagged.any()}
     if not usable:
         return {}
-    global_threshold = _best_f1_threshold(_joined(usable.values()))
+    global_threshold = _best_f1_threshold(_joined(usable.values()), fraction)
     thresholds = dict.fromkeys(evaluated[0][1].classes, global_threshold)
     for name, scores in usable.items():
         weight = len(scores.tagged) / (len(scores.tagged) + PRIOR_IMAGES)
-        thresholds[name] = _best_f1_threshold(scores) ** weight * global_threshold ** (1 - weight)
+        thresholds[name] = _best_f1_threshold(scores, fraction) ** weight * global_threshold ** (1 - weight)
     return thresholds
 
 
-def store_thresholds(folder: Path, evaluated: Sequence[tuple[Dataset, Results]], trained_on: bool) -> None:
+def store_thresholds(
+    folder: Path, evaluated: Sequence[tuple[Dataset, Results]], trained_on: bool, calibrated: bool = False
+) -> None:
     """Fit and save them in a run's evaluation folder. Other data never replaces the training set's."""
     if not trained_on and load_thresholds(folder, trained_on_only=True):
         return
-    if thresholds := fit_thresholds(evaluated):
+    if thresholds := fit_thresholds(evaluated, calibrated):
         write_text(folder / FILE, json.dumps({"trained_on": trained_on, "classes": thresholds}, indent=1))
 
 
