@@ -55,7 +55,7 @@ class ClassActivation(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, bag: Bag) -> tuple[Tensor, Tensor]:
-        """The maps [C, H, W], each from 0 to 1, and the image's logits [C].
+        """The maps [C, H, W], each at least 0 and with mean 1, and the image's logits [C].
 
         The maps have no gradient, since the MIL loss would shrink them to the most telling object part.
         """
@@ -63,7 +63,7 @@ class ClassActivation(nn.Module):
         if self.normalise:
             activations = activations / (bag.feature_map.abs().mean(dtype=activations.dtype) + 1e-6)
         positive = activations.detach().relu()
-        return positive / (positive.amax((1, 2), keepdim=True) + 1e-6), activations.mean((1, 2)) + self.bias
+        return positive / magnitude(positive), activations.mean((1, 2)) + self.bias
 
 
 def classes_to_read(bag: Bag, logits: Tensor, count: int) -> Tensor:

@@ -69,9 +69,10 @@ class CPE(ScorePlugin):
         reads: what the encoders read. channel_mean is the paper's, and the others are ours: a learned
             projection of the channels, or each class's activation map with weights shared over classes.
         projections: the number of maps that a projection gives.
+        projection_lr_factor: its learning rate, as a multiple of the model's.
         classes_read: how many of an image's class maps are read: the tagged and the likeliest. The other
             classes take their mean contrast.
-        map_lr_factor: the learning rate of the projection or the class maps, as a multiple of the model's.
+        class_map_lr_factor: the learning rate of their classifier, as a multiple of the model's.
         directions: the reading directions. R2L ends in the left strip, and B2T in the top one.
         t: a strip reaches w^2 / (h t) sideways, or h^2 / (w t) up or down (Eq. 5).
         alpha: the weight of the horizontal directions. The vertical ones have 1 - alpha (Eq. 11).
@@ -82,6 +83,8 @@ class CPE(ScorePlugin):
         cell: the encoders' recurrent cell.
         hidden: the width of their state.
         shared: use one encoder for the box and the extended box (Eq. 9).
+        shared_scores: use one score layer for both too. Two layers can drift apart until the contrast is
+            lowest where the map changes most.
         start_alike: start the two branches with equal weights. Otherwise the contrast starts as the
             difference of two random networks.
         start_monotone: start with scores that rise with every value read, so that the contrast first
@@ -104,8 +107,9 @@ class CPE(ScorePlugin):
         *,
         reads: Reads = "channel_mean",
         projections: int = 1,
+        projection_lr_factor: float = 1.0,
         classes_read: int = 3,
-        map_lr_factor: float = 10.0,
+        class_map_lr_factor: float = 10.0,
         directions: tuple[Direction, ...] = ("R2L", "L2R", "B2T", "T2B"),
         t: float = 4.0,
         alpha: float = 0.5,
@@ -116,6 +120,7 @@ class CPE(ScorePlugin):
         cell: Cell = "lstm",
         hidden: int = 16,
         shared: bool = True,
+        shared_scores: bool = False,
         start_alike: bool = True,
         start_monotone: bool = False,
         attention: bool = True,
@@ -139,13 +144,15 @@ class CPE(ScorePlugin):
         self.projection = self.class_activation = None
         count, inputs, outputs = len(directions), pool_size, sizes.classes
         if reads == "projection":
-            self.projection = Projection(sizes.channels, projections, map_lr_factor)
+            self.projection = Projection(sizes.channels, projections, projection_lr_factor)
             inputs *= projections
         elif reads == "class_maps":
-            self.class_activation = ClassActivation(sizes.channels, sizes.classes, normalise, map_lr_factor)
+            self.class_activation = ClassActivation(
+                sizes.channels, sizes.classes, normalise, class_map_lr_factor
+            )
             outputs = 1  # the score of the class whose map is read
         self.encoders = Encoders(count, pool_size, inputs, hidden, cell, shared, query if attention else None)
-        self.semantics = nn.ModuleList(Linears(count, hidden, outputs) for _ in range(2))
+        self.semantics = nn.ModuleList(Linears(count, hidden, outputs) for _ in range(2 - shared_scores))
         if start_monotone:
             self._start_monotone()
         if start_alike:
@@ -183,10 +190,8 @@ class CPE(ScorePlugin):
     def contrast(self, encoded: Encoded) -> Tensor:
         """[D, C, N] how far each extension moves a proposal's class scores."""
         encodings, classes, tag_logits = encoded
-        box, extended = (
-            layer(x).sigmoid() for layer, x in zip(self.semantics, encodings.chunk(2), strict=True)
-        )
-        contrast = (box - extended).abs()
+        box, extended = encodings.chunk(2)
+        contrast = (self.semantics[0](box).sigmoid() - self.semantics[-1](extended).sigmoid()).abs()
         if classes is not None and tag_logits is not None:
             read = contrast.view(len(contrast), len(classes), -1)
             # Zeros for the unread classes would tell the streams that these are not tagged.

@@ -23,7 +23,7 @@ SWITCHES = [
     {"cell": "rnn", "decoder": "sigmoid", "rescale": "none", "merge": "concat", "t": 2.0, "alpha": 0.3},
     {"reads": "projection", "projections": 2},
     {"reads": "projection", "normalise": False, "directions": ALL[1:3]},
-    {"reads": "class_maps"},
+    {"reads": "class_maps", "shared_scores": True},
     {
         "reads": "class_maps",
         "classes_read": 1,

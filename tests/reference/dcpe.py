@@ -78,7 +78,7 @@ def class_maps(plugin, bag, normalise):
     others = sorted(set(range(len(bias))) - set(tagged), key=lambda c: -probs[c].item())
     chosen = sorted(tagged + others[: max(plugin.classes_read - len(tagged), 1)])
     maps = nn.functional.conv2d(features, weight[..., None, None]).detach().clamp(min=0)
-    maps = [maps[c] / (maps[c].max() + 1e-6) for c in chosen]
+    maps = [maps[c] / (maps[c].mean() + 1e-6) for c in chosen]
     return chosen, maps, nn.functional.binary_cross_entropy(probs, bag.labels)
 
 
@@ -113,7 +113,7 @@ def cpe(plugin, bag, logits, directions, rescale, merge, gain, normalise, t=4.0,
     for d, direction in enumerate(directions):
         branches = list(zip(*(encodings(group, d) for group in groups), strict=True))
         box, extended = (
-            torch.cat([linear(plugin.semantics[i], d, x) for x in branches[i]], 1).sigmoid() for i in (0, 1)
+            torch.cat([linear(plugin.semantics[-i], d, x) for x in branches[i]], 1).sigmoid() for i in (0, 1)
         )
         read = (box - extended).abs()
         contrast = torch.stack(
