@@ -1,6 +1,7 @@
 """The paper's VGG16 model beside the plain reference: time, memory and the arithmetic floor."""
 
 import itertools
+import json
 import multiprocessing
 import os
 import time
@@ -25,6 +26,8 @@ from detectron2_ext.proposals.source import get_proposals
 from tests.reference.detector import Detector
 
 SIDES = (480, 688, 1200)
+# KEY VALUE options, with which `tests/gpu.sh --cpu` shrinks the model in every process
+OPTIONS = json.loads(os.environ.get("BENCH_OPTIONS", "[]"))
 
 
 def seconds(*functions, repeats):
@@ -75,8 +78,9 @@ class Setup:
         self.item = Item(replace(records[row], tags=(3, 14)), proposals, row)
 
     def config(self, side, *options):
-        settings = ["DATASETS.CLASSES", list(map(str, range(20))), "SOLVER.IMS_PER_BATCH", 1]
+        settings = [*OPTIONS, "DATASETS.CLASSES", list(map(str, range(20))), "SOLVER.IMS_PER_BATCH", 1]
         settings += [
+            *("SOLVER.MAX_ITER", 1000),  # more steps than any row times
             "MODEL.DEVICE",
             self.device,
             "MODEL.BACKBONE.WEIGHTS",
