@@ -15,7 +15,7 @@ WSOD:
   PLUGINS: [CPE]
   # Random features do not favour whole objects, so the contrast must be large, and right from the start.
   CPE: {START_MONOTONE: true, ATTENTION: false, MERGE: sum, GAIN: 10.0}
-  MIL: {STREAM_LR_FACTOR: 0.5}
+  MIL: {STREAM_LR_FACTOR: 0.2}  # with faster streams, OICR alone may not even learn the tags
   OICR: {IGNORE_IOU: 0.0}
 SOLVER:
   OPTIMIZER: AdamW
