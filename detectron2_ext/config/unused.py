@@ -89,6 +89,12 @@ def _method(wsod: CfgNode, named: set[str]) -> Iterator[Unused]:
         )
     if not wsod.CPE.ATTENTION:
         yield _because("WSOD.CPE.ATTENTION", False, "WSOD.CPE.QUERY")
+    if wsod.CPE.READS != "projection":
+        yield _because("WSOD.CPE.READS", wsod.CPE.READS, "WSOD.CPE.PROJECTION*")
+    if wsod.CPE.READS != "class_maps":
+        yield _because(
+            "WSOD.CPE.READS", wsod.CPE.READS, "WSOD.CPE.CLASSES_READ", "WSOD.CPE.CLASS_MAP_LR_FACTOR"
+        )
     if wsod.CPE.DECODER == "none":
         yield _because("WSOD.CPE.DECODER", "none", "WSOD.CPE.LOSS_WEIGHT")
 
