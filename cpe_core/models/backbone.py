@@ -1,8 +1,18 @@
 """The base class of backbones."""
 
-from torch import Tensor
+from typing import NamedTuple
+
+from torch import Tensor, nn
 
 from ..parts import Registrable
+
+
+class FrozenSplit(NamedTuple):
+    """A backbone as its frozen first layers and the rest. Both give maps at the backbone's stride."""
+
+    frozen: nn.Module
+    trainable: nn.Module
+    channels: int  # of the map between them
 
 
 class MapBackbone(Registrable):

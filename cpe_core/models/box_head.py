@@ -45,6 +45,7 @@ class BoxHead(nn.Module):
                 nn.init.kaiming_uniform_(fc.weight, nonlinearity="relu")
         self.fcs = nn.ModuleList(fcs)
         self.width = fc_dim if fcs else 0
+        self._cast: tuple[tuple, Tensor] | None = None  # see _basis_as
 
     def pool(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
         """[K, H, W] and [N, 4] -> [N, size, size, K]."""
@@ -60,7 +61,23 @@ class BoxHead(nn.Module):
     def roi_features(self, feature_map: Tensor, boxes: Tensor) -> Tensor:
         """[K, H, W] and [N, 4] -> the input of fc6, [N, rank] or [N, size * size * K]."""
         x = self.pool(feature_map, boxes).flatten(1)
-        return x if self.basis is None else x @ self.basis.to(x.dtype).T
+        return x if self.basis is None else x @ self._basis_as(x.dtype).T
+
+    def _basis_as(self, dtype: torch.dtype) -> Tensor:
+        """The cast is kept until the basis changes, since on a CPU it takes longer than the product."""
+        basis = self.basis
+        assert basis is not None
+        if (
+            not basis.is_cpu
+            or basis.dtype == dtype
+            or torch.is_inference_mode_enabled()
+            or basis.is_inference()
+        ):
+            return basis.to(dtype)
+        key = (basis.data_ptr(), basis._version, dtype)
+        if self._cast is None or self._cast[0] != key:
+            self._cast = key, basis.to(dtype)
+        return self._cast[1]
 
     def forward(self, feature_map: Tensor, boxes: Tensor, roi_features: Tensor | None = None) -> Tensor:
         """[N, width] in float32, computed in the map's precision, from cached `roi_features` if given."""

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from ..assignment import Seeds
 from ..parts import Bag, Head, Losses, Output
 from ..state import needs_second_view
+from .backbone import FrozenSplit
 from .box_head import BoxHead
 from .postprocess import Postprocess, ScoredBoxes
 from .sample import Sample
+from .vgg import DilatedVGG
 
 
 class DetectionModel(nn.Module):
@@ -65,6 +67,12 @@ class DetectionModel(nn.Module):
     def device(self) -> torch.device:
         return self.pixel_mean.device
 
+    @property
+    def frozen_split(self) -> FrozenSplit | None:
+        """Of a backbone that trains, if the output of its frozen first layers may be cached."""
+        splits = isinstance(self.backbone, DilatedVGG) and self.backbone.cacheable
+        return self.backbone.split_frozen() if splits else None
+
     def split_pretrained(
         self, tensors: dict[str, Tensor]
     ) -> tuple[dict[str, Tensor], dict[str, Tensor] | None]:
@@ -79,15 +87,33 @@ class DetectionModel(nn.Module):
 
         A frozen backbone's output has 16 bits, as in the cache, so that the cache changes no result.
         """
-        images = self.to_device(images.flip(3) if self.bgr else images)
-        pixels = ((images - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            (output,) = self.backbone(pixels).values()
+        (output,) = self._run(self.backbone, self._normalised(images)).values()
         return output.to(torch.float16 if self.frozen and self.dtype == torch.float32 else self.dtype)
 
     def feature_map(self, image: Tensor) -> Tensor:
         """`feature_maps` for one image: [H, W, 3] -> [K, H / stride, W / stride]."""
         return self.feature_maps(image[None])[0]
+
+    def frozen_map(self, image: Tensor) -> Tensor:
+        """What the cache holds of an image: its `feature_map` or, with a `frozen_split`, an earlier map."""
+        if (split := self.frozen_split) is None:
+            return self.feature_map(image)
+        return self._run(split.frozen, self._normalised(image[None]))[0]
+
+    def _finish_map(self, frozen_map: Tensor) -> Tensor:
+        """The image's `feature_map`, from its `frozen_map`."""
+        if (split := self.frozen_split) is None:
+            return frozen_map
+        return self._run(split.trainable, self.to_device(frozen_map)[None])[0]
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        """uint8 RGB [B, H, W, 3] -> the backbone's input [B, 3, H, W]."""
+        images = self.to_device(images.flip(3) if self.bgr else images)
+        return ((images - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
+
+    def _run(self, layers: nn.Module, inputs: Tensor) -> Any:
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return layers(inputs)
 
     def split_saliency(self, output: Tensor) -> tuple[Tensor, Tensor | None]:
         """A result of `feature_map`, fresh or cached, as features [K, H, W] and saliency [H, W] or None."""
@@ -97,7 +123,10 @@ class DetectionModel(nn.Module):
     def bag(self, sample: Sample, index: int = 0) -> Bag:
         """One view of a sample, as the head sees it."""
         view = sample.views[index]
-        output = sample.feature_maps[index] if sample.feature_maps else self.feature_map(sample.images[index])
+        if sample.feature_maps:
+            output = self._finish_map(sample.feature_maps[index])
+        else:
+            output = self.feature_map(sample.images[index])
         feature_map, saliency = self.split_saliency(output)
         boxes = view.from_original(self.to_device(sample.proposals))
         roi_features = (

@@ -47,7 +47,7 @@ class Sample:
     proposals: Tensor  # [N, 4]; N is 0 for a head that needs none
     images: list[Tensor] = field(default_factory=list)  # uint8 RGB [H, W, 3]
     # Cached results of frozen layers, which are then not run:
-    feature_maps: list[Tensor] = field(default_factory=list)  # of DetectionModel.feature_map
+    feature_maps: list[Tensor] = field(default_factory=list)  # of DetectionModel.frozen_map
     roi_features: list[Tensor] = field(default_factory=list)  # of BoxHead.roi_features
     # In training only:
     tags: Tensor | None = None  # [T] int64 class indices

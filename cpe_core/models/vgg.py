@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from .backbone import MapBackbone
+from .backbone import FrozenSplit, MapBackbone
 
 # fc6 and fc7 as timm and as torchvision name them
 FC_NAMES = {"pre_logits.fc1": 0, "pre_logits.fc2": 1, "classifier.0": 0, "classifier.3": 1}
@@ -43,9 +43,18 @@ class DilatedVGG(MapBackbone):
             else:
                 layers.append(nn.Identity())  # keeps the layer numbers of the pretrained files
         self.features = nn.Sequential(*layers)
+        self._first_trainable = sum(2 * depth + 1 for depth in depths[:freeze_at])
+        self._splits = 4 <= freeze_at < len(blocks)  # the maps of earlier blocks are larger, and save less
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {"map": self.features(images)}
+
+    def split_frozen(self) -> FrozenSplit | None:
+        """None unless conv1 to conv4 are frozen and a later block trains."""
+        if not self._splits or type(self).forward is not DilatedVGG.forward:  # a subclass may do more
+            return None
+        frozen, trainable = self.features[: self._first_trainable], self.features[self._first_trainable :]
+        return FrozenSplit(frozen, trainable, next(trainable.parameters()).shape[1])
 
     def split_pretrained(self, tensors: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         fcs: dict[str, Tensor] = {}

@@ -29,6 +29,7 @@ from .throughput import map_samples
 logger = logging.getLogger(__name__)
 
 TYPICAL_PROPOSALS = 1000  # of an image, after those that pool the same patches are merged
+FEW_VIEWS = 2  # of an image: one size and its flip
 WAYS_OUT = "Set CPE_CACHE to move the cache, or DATALOADER.CACHE_MAPS False to keep no features in it."
 
 
@@ -44,7 +45,7 @@ def check_disk(
         if model.head.needs_proposals and not all(cfg.DATASETS[f"PROPOSAL_FILES_{use}"] or [""]):
             searched += records
     size: float = search_bytes(searched) if searched else 0
-    if cfg.DATALOADER.CACHE_MAPS and model.frozen:
+    if _uses_cache(cfg, model):
         maps, roi_cache = _caches(cfg, model)
         views = {
             maps.path(record, view): (record, view, mapper.limit)
@@ -60,8 +61,8 @@ def check_disk(
 
 
 def fill_caches(cfg: CfgNode, model: DetectionModel, train: Sequence[Item], test: Sequence[Item]) -> Caches:
-    """The caches of a model with a frozen backbone, filled for these images. Each process takes a shard."""
-    if not (cfg.DATALOADER.CACHE_MAPS and model.frozen):
+    """The caches of a model's frozen layers, filled for these images. Each process takes a shard."""
+    if not _uses_cache(cfg, model):
         return NO_CACHES
     maps, roi_cache = _caches(cfg, model)
     uses = _cached_uses(cfg, model, train, test)
@@ -95,7 +96,7 @@ def _fill_feature_maps(
 
     def store(sample: Sample | None, key: tuple[Record, View]) -> None:
         assert sample
-        (feature_map,) = sample.feature_maps or map(model.feature_map, sample.images)
+        (feature_map,) = sample.feature_maps or map(model.frozen_map, sample.images)
         cache.write(feature_map.permute(1, 2, 0), *key)
 
     missing = _missing(cache, keys)
@@ -123,12 +124,20 @@ def _fill_roi_features(
     comm.synchronize()
 
 
+def _uses_cache(cfg: CfgNode, model: DetectionModel) -> bool:
+    """A backbone that trains saves less by the cache, which is then not worth the room of many views."""
+    few_views = len(Mapper(cfg, model, training=True).choices) <= FEW_VIEWS
+    return cfg.DATALOADER.CACHE_MAPS and (model.frozen or (few_views and model.frozen_split is not None))
+
+
 def _caches(cfg: CfgNode, model: DetectionModel) -> tuple[FeatureCache, FeatureCache | None]:
-    """The cache of feature maps and, for a box head with a RANK, that of RoI features."""
+    """The cache of feature maps and, with a RANK and a frozen backbone, that of RoI features."""
     settings: tuple = (cfg.MODEL.BACKBONE.NAME, cfg.MODEL.BACKBONE.TIMM_NAME, model.stride, model.dtype)
     settings += (model.pixel_mean.tolist(), model.pixel_std.tolist())
     if not isinstance(model.backbone, MapBackbone):  # other keys may set its strides and dilations
         settings += (repr(model.backbone),)
+    if split := model.frozen_split:
+        return FeatureCache(split.frozen.state_dict(), (*settings, "first layers")), None
     maps, box_head = FeatureCache(model.backbone.state_dict(), settings), model.box_head
     if box_head.basis is None or not (box_head.fcs and model.head.needs_proposals):
         return maps, None
@@ -140,7 +149,7 @@ def _cached_uses[T](
 ) -> list[tuple[Mapper, Sequence[T]]]:
     """Test images are cached only if they have one or two views. Ten would take much room to be read once."""
     for_training, for_testing = Mapper(cfg, model, training=True), Mapper(cfg, model, training=False)
-    return [(for_training, train), (for_testing, test if len(for_testing.choices) <= 2 else ())]
+    return [(for_training, train), (for_testing, test if len(for_testing.choices) <= FEW_VIEWS else ())]
 
 
 def _missing(cache: FeatureCache, keys: Sequence[tuple]) -> list[tuple]:
@@ -150,7 +159,9 @@ def _missing(cache: FeatureCache, keys: Sequence[tuple]) -> list[tuple]:
 
 
 def _map_bytes(model: DetectionModel, views: Iterable[View]) -> float:
-    per_pixel = (model.channels + 1) * 2 / model.stride**2
+    split = model.frozen_split
+    per_position = split.channels * model.dtype.itemsize if split else (model.channels + 1) * 2
+    per_pixel = per_position / model.stride**2
     return sum(math.prod(v.size) * (per_pixel + 3 * (model.head.needs_image and _is_large(v))) for v in views)
 
 
