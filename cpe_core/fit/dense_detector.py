@@ -24,6 +24,7 @@ from .paste import with_copy
 NARROW = 16  # channels of the features that the refiner reads
 IGNORE_PROBABILITY = 0.5  # above this, a tagged class's map may show an object that has no pseudo box
 OBJECT_PROBABILITY = 0.4  # above this, a patch is part of the object that is copied
+DOUBTFUL = 0.5  # a pseudo box with less weight than this
 JITTER, FROM_PREDICTIONS = 0.13, 0.4  # the refiner's training boxes: most noise, and the fraction predicted
 BEFORE_NMS, NMS_IOU, VOTE_IOU = 1000, 0.55, 0.6
 KEEP, REFINE_AGAIN = 0.1, 0.3  # the fractions of the best box's objectness that a box needs for these
@@ -41,7 +42,7 @@ class DenseDetector(Head):
         width: the dense network's channels.
         dropout: the fraction of the backbone's channels that is dropped in each training image.
         paste: the fraction of the training images in which a copy of an object is tried beside it, which
-            teaches the detector to separate objects that overlap.
+            teaches the detector to separate objects that overlap. It helps with herds, and harms elsewhere.
         crops: boxes that the refiner trains on, in each image.
         candidates: the most objects that are found in an image.
         refine_passes: how often a box goes through the refiner at test time.
@@ -58,7 +59,7 @@ class DenseDetector(Head):
         *,
         width: int = 96,
         dropout: float = 0.1,
-        paste: float = 0.8,
+        paste: float = 0.0,
         crops: int = 6,
         candidates: int = 100,
         refine_passes: int = 2,
@@ -100,14 +101,15 @@ class DenseDetector(Head):
     def _train(self, bag: Bag) -> Output:
         assert bag.pseudo_boxes is not None, "DenseDetector trains only on pseudo boxes"
         seeds, (tag_probs, object_probs) = bag.pseudo_boxes, self._tagged_probs(bag)
-        if len(seeds.boxes) and torch.rand(()) < self.paste:
+        if self.paste and len(seeds.boxes) and torch.rand(()) < self.paste:
             bag = with_copy(bag, object_probs > OBJECT_PROBABILITY)
         assert bag.pseudo_boxes is not None and bag.labels is not None
         targets = bag.pseudo_boxes._replace(boxes=bag.pseudo_boxes.boxes / bag.stride)
         ignore_mask = (tag_probs.maximum(object_probs) > IGNORE_PROBABILITY) & (not bag.fully_boxed)
         # Where a tag's boxes are doubtful, so is the absence of that class from the rest of the image.
         class_weights = 1 - bag.labels * (not bag.fully_boxed)
-        class_weights = class_weights.scatter_reduce(0, targets.classes, targets.scores, "amax")
+        sure = (targets.scores / DOUBTFUL).clamp(max=1)
+        class_weights = class_weights.scatter_reduce(0, targets.classes, sure, "amax")
 
         logits, boxes, scene = self._read(bag, [bool(torch.rand(()) < 0.5)])
         centres = patch_centres(bag.feature_map.shape[1], bag.feature_map.shape[2], boxes.device)

@@ -93,7 +93,7 @@ def test_on_cuda_it_trains_and_finds_the_same_boxes(trained):
 
 
 def test_it_keeps_the_contract():
-    check_part(DenseDetector, width=12)
+    check_part(DenseDetector, width=12, paste=1.0)
 
 
 @given(seeds)
