@@ -102,7 +102,7 @@ KEYS: dict[str, Key] = {
         0, "If set, each training iteration takes so many of an image's proposals at random", minimum=0
     ),
     "DATALOADER.NUM_WORKERS": Key(4, "Threads that load images, in each process", **_BOOKKEEPING),
-    "DATALOADER.CACHE_MAPS": Key(True, "Keep a frozen backbone's feature maps on disk", **_BOOKKEEPING),
+    "DATALOADER.CACHE_MAPS": Key(True, "Keep the feature maps of frozen layers on disk", **_BOOKKEEPING),
     "INPUT.SIDES_TRAIN": Key(
         _SIDES,
         "Longest sides, in pixels. A training image is resized to one of them at random",
@@ -267,7 +267,7 @@ KEYS: dict[str, Key] = {
     "TEST.AUG.FLIP": Key(True, "Also see each test image flipped", resumable=True),
     "TEST.AUTO_SIDE": Key(
         False,
-        "After training, lower INPUT.SIDES_TEST to the smallest side that keeps the run's own detections",
+        "If the objects are large, also train at smaller sides, and test at the smallest that loses little",
         resumable=True,
     ),
     "TEST.DETECTIONS_PER_IMAGE": Key(
