@@ -119,9 +119,10 @@ def train(
         TrainLoop(cfg, trainer, job.folder, recorded, evaluate, should_stop, mode.fit).run()
     if mode.fit:
         check_tags(job.cfg, model, full_size, items, job.folder)
-    sides = cfg.INPUT.SIDES_TRAIN
-    if cfg.TEST.AUTO_SIDE and len(sides) > 1 and tuple(cfg.INPUT.SIDES_TEST) == (max(sides),):
-        side = smallest_side(cfg, model, mapper.caches, epoch)
+    # The smallest of several sides only prepares the model for the next. Whoever draws boxes wants accuracy.
+    sides = sorted(cfg.INPUT.SIDES_TRAIN)[-2:]
+    if cfg.TEST.AUTO_SIDE and not job.boxed and len(sides) > 1 and list(cfg.INPUT.SIDES_TEST) == sides[1:]:
+        side = smallest_side(_changed(cfg, "INPUT.SIDES_TRAIN", tuple(sides)), model, mapper.caches, epoch)
         logger.info(f"The run predicts at a longest side of {side} pixels")
         _change(job, "INPUT.SIDES_TEST", (side,))
 

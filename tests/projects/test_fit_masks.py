@@ -128,7 +128,7 @@ def test_two_processes_train_as_one_does(toy, tmp_path):
     torch.testing.assert_close(weights(tmp_path / "1"), weights(tmp_path / "2"), atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize(("large", "side"), [(0.0, 80), (99.0, 160)])
+@pytest.mark.parametrize(("large", "side"), [(0.0, 112), (99.0, 160)])
 def test_only_a_run_with_large_objects_trains_and_predicts_smaller(
     sam_calls, toy, tmp_path, monkeypatch, large, side
 ):
