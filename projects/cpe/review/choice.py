@@ -26,9 +26,18 @@ def choose(
         count: how many to choose.
     """
     by_class: dict[int, list[int]] = defaultdict(list)
-    for image in np.random.default_rng(0).permutation(len(tags)).tolist():
+    doubts = np.array([_doubt(*pair) for pair in zip(tags, detections, strict=True)])
+    # Sorting these draws the images without replacement, with chances in proportion to doubt squared.
+    waits = np.random.default_rng(0).exponential(size=len(tags)) / (doubts + 0.01) ** 2
+    for image in waits.argsort().tolist():
         if not boxed[image]:
             for tag in tags[image]:
                 by_class[tag].append(image)
     in_turn = chain.from_iterable(zip_longest(*by_class.values()))
     return list(dict.fromkeys(image for image in in_turn if image is not None))[:count]
+
+
+def _doubt(tags: Sequence[int], detections: Detections) -> float:
+    """The variance of the number of right boxes among those of the tagged classes, if scores are chances."""
+    scores = detections.scores[np.isin(detections.classes, tags)].clip(0, 1)
+    return float((scores * (1 - scores)).sum())

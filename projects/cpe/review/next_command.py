@@ -11,7 +11,7 @@ from platformdirs import user_downloads_dir
 
 from detectron2_ext import runs
 from detectron2_ext.config.keys import KEYS
-from detectron2_ext.data.spec import quoted, absolute
+from detectron2_ext.data.spec import absolute, quoted
 from detectron2_ext.utils.dotted import dotted
 from detectron2_ext.utils.files import without_home
 
