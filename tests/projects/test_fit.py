@@ -71,7 +71,7 @@ def test_the_map_cache_changes_nothing_and_is_never_stale(photos, tmp_path, monk
     (damaged,) = (path for path in maps if path.name.startswith(sha256(image.read_bytes()).hexdigest()[:32]))
     damaged.write_bytes(b"")
     assert_identical(tmp_path / "changed", fit(photos, tmp_path / "damaged"))
-    assert len(computed) == 25 + 6  # that image is computed anew: to prepare, in four epochs, and to evaluate
+    assert len(computed) == 25 + 7  # anew: to prepare, in four epochs, to check tags, and to evaluate
     assert_identical(
         tmp_path / "changed", fit(photos, tmp_path / "none", more=["DATALOADER.CACHE_MAPS", "False"])
     )

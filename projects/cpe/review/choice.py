@@ -12,16 +12,16 @@ from detectron2_ext.evaluation.detections import Detections
 def choose(
     tags: Sequence[Sequence[int]],
     detections: Sequence[Detections],
-    confident: Sequence[np.ndarray],
     boxed: Sequence[bool],
     count: int,
 ) -> list[int]:
-    """The indices of up to `count` images that are not boxed yet: a seeded draw, even over the classes.
+    """The indices of up to `count` images that are not boxed yet.
+
+    The classes take turns. Within one, a seeded draw favours the images in which the run is least sure.
 
     Args:
         tags: each image's tags, as the model's class indices.
-        detections: each image's D detections.
-        confident: for each image, [D] bool.
+        detections: each image's detections.
         boxed: whether each image has drawn boxes already.
         count: how many to choose.
     """

@@ -13,7 +13,6 @@ from PIL import Image
 from detectron2_ext.data.dataset import Record
 from detectron2_ext.data.images import usable_images
 from detectron2_ext.evaluation.pseudo_boxes import pseudo_boxes
-from detectron2_ext.evaluation.thresholds import confident
 from detectron2_ext.utils.drawing import resized
 from detectron2_ext.utils.errors import InputError, join_truncated
 from detectron2_ext.utils.progress import parallel
@@ -68,7 +67,6 @@ def chosen_rows(fit: StoredFit, count: int) -> list[int]:
     chosen = choose(
         [_tags(fit, dataset.records[row]) for row in rows],
         [results.detections[row] for row in rows],
-        [confident(results.detections[row], results.classes, fit.thresholds) for row in rows],
         [dataset.records[row].name in boxed for row in rows],
         count,
     )
