@@ -10,7 +10,7 @@ from tests.projects.review.user import User
 def in_order(monkeypatch):
     """Reviews take the first images that are not boxed, whatever the real choice is."""
 
-    def choose(tags, detections, confident, boxed, count):
+    def choose(tags, detections, boxed, count):
         return [image for image in range(len(tags)) if not boxed[image]][:count]
 
     monkeypatch.setattr(images, "choose", choose)
