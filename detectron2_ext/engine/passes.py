@@ -25,13 +25,16 @@ class Passes:
 
     def run[T](self, forward: Callable[[], tuple[Tensor, T]]) -> T:
         """`forward` gives a loss and a result. The loss's gradients are complete only after `wait`."""
-        if not self.pools:
-            loss, result = forward()
+        loss, result = self.call(forward)
+        if self.pools:
+            self.pending.append(self.pools[1].submit(loss.backward))
+        else:
             loss.backward()
-            return result
-        loss, result = self.pools[0].submit(forward).result()
-        self.pending.append(self.pools[1].submit(loss.backward))
         return result
+
+    def call[T](self, action: Callable[[], T]) -> T:
+        """Run it where the forward passes run. In this thread it would leave OpenMP's others spinning."""
+        return self.pools[0].submit(action).result() if self.pools else action()
 
     def wait(self) -> None:
         while self.pending:

@@ -159,7 +159,7 @@ class Trainer:
         lr = learning_rate(self.solver, iteration, self.iterations.stop)
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["factor"]
-        self.optimizer.zero_grad(set_to_none=False)
+        self.passes.call(partial(self.optimizer.zero_grad, set_to_none=False))
         image_losses, data_seconds = [], 0.0
         for remaining in reversed(range(self.images_per_step)):
             start = time.perf_counter()
@@ -171,7 +171,7 @@ class Trainer:
             image_losses.append(ImageLosses(iteration, sample.file_name, names, values))
             self.after_step.collect(sample)
         self.passes.wait()
-        self.optimizer.step()
+        self.passes.call(self.optimizer.step)
         with _seeded(int(np.random.default_rng([self.seed, 2, iteration]).integers(2**62))):
             self.after_step.finish(iteration, self.iterations.stop)
         self.average.update(iteration)
