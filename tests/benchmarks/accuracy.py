@@ -7,6 +7,7 @@ With --boxed, the ground truth of so many training images stands in for a user's
 import argparse
 import json
 import time
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,7 @@ def counted_exactly(detector, dataset, results):
     return 100 * np.mean(right) if right else np.nan
 
 
-def write_boxes(train, count, tags_only_run, path):
+def write_boxes(train, count, tags_only_run, prefix):
     """A COCO file of `count` training images: those that `cpe review` shows, or else an even draw."""
     content = json.loads(train.read_text())
     if tags_only_run:
@@ -45,8 +46,11 @@ def write_boxes(train, count, tags_only_run, path):
     images = [image for image in content["images"] if image["file_name"] in names]
     ids = {image["id"] for image in images}
     annotations = [each for each in content["annotations"] if each["image_id"] in ids]
+    text = json.dumps(content | {"images": images, "annotations": annotations})
+    # The name comes from the content, so that no other file is replaced.
+    path = Path(f"{prefix}_{sha256(text.encode()).hexdigest()[:16]}.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(content | {"images": images, "annotations": annotations}))
+    path.write_text(text)
     return path
 
 
@@ -55,7 +59,7 @@ def measure(folder, args):
     options, boxes = dict(zip(args.set[::2], args.set[1::2], strict=True)), None
     if args.boxed:
         reviewed = args.review and args.review / folder.name
-        boxes = write_boxes(train, args.boxed, reviewed, args.output / f"{folder.name}_boxes.json")
+        boxes = write_boxes(train, args.boxed, reviewed, args.output / f"{folder.name}_boxes")
     start = time.perf_counter()
     detector = cpe_wsod.fit(train, run, val=test, boxes=boxes, config=args.config, options=options)
     seconds = time.perf_counter() - start
