@@ -24,10 +24,11 @@ from .paste import with_copy
 NARROW = 16  # channels of the features that the refiner reads
 IGNORE_PROBABILITY = 0.5  # above this, a tagged class's map may show an object that has no pseudo box
 OBJECT_PROBABILITY = 0.4  # above this, a patch is part of the object that is copied
-DOUBTFUL = 0.5  # a pseudo box with less weight than this
+DOUBTFUL = 0.5  # if a class's best pseudo box has less weight, its negatives count less too
 JITTER, FROM_PREDICTIONS = 0.13, 0.4  # the refiner's training boxes: most noise, and the fraction predicted
 BEFORE_NMS, NMS_IOU, VOTE_IOU = 1000, 0.55, 0.6
-KEEP, REFINE_AGAIN = 0.1, 0.3  # the fractions of the best box's objectness that a box needs for these
+# The fraction of the best box's objectness that a box needs to be kept, and to be refined more than once
+KEEP, REFINE_AGAIN = 0.1, 0.3
 MIDDLE = 0.15  # a box loses this fraction on each side before the class maps are averaged over it
 EVEN_ODDS, STEEPNESS = 0.1, 1.5  # see `_calibrated`
 NESTED, NESTED_FACTOR = 0.8, 0.3  # a box that holds, or lies in, a better one keeps this much of its score

@@ -33,7 +33,10 @@ class Passes:
         return result
 
     def call[T](self, action: Callable[[], T]) -> T:
-        """Run it where the forward passes run. In this thread it would leave OpenMP's others spinning."""
+        """Run `action` on the forward passes' thread.
+
+        On the main thread it would start OpenMP workers, which then busy-wait and take the passes' cores.
+        """
         return self.pools[0].submit(action).result() if self.pools else action()
 
     def wait(self) -> None:

@@ -119,7 +119,8 @@ def train(
         TrainLoop(cfg, trainer, job.folder, recorded, evaluate, should_stop, mode.fit).run()
     if mode.fit:
         check_tags(job.cfg, model, full_size, items, job.folder)
-    # The smallest of several sides only prepares the model for the next. Whoever draws boxes wants accuracy.
+    # Only the second largest training side is tried, since smaller ones lose AP that the check cannot see.
+    # A run with drawn boxes keeps the full side, for accuracy.
     sides = sorted(cfg.INPUT.SIDES_TRAIN)[-2:]
     if cfg.TEST.AUTO_SIDE and not job.boxed and len(sides) > 1 and list(cfg.INPUT.SIDES_TEST) == sides[1:]:
         side = smallest_side(_changed(cfg, "INPUT.SIDES_TRAIN", tuple(sides)), model, mapper.caches, epoch)

@@ -49,7 +49,7 @@ def _changes(fit: StoredFit) -> dict[str, Any]:
     """What the next fit sets on top of its recipe."""
     settings = fit.settings
     if keeps_recipe(fit):
-        # The run may have lowered its test side. The next run has to choose its own, from the full side.
+        # The run may have lowered its test side. A fit with boxes should test at the full side.
         sides = settings.get("INPUT.SIDES_TRAIN", ())
         lowered = settings.get("TEST.AUTO_SIDE") and len(sides) == 1 and settings["INPUT.SIDES_TEST"] < sides
         return {"INPUT.SIDES_TEST": sides[0]} if lowered else {}
