@@ -73,6 +73,8 @@ def package_of(archive):
 
 
 def pack():
+    if archives(CARRY):
+        sys.exit(f"{CARRY} already holds packages. Move or delete them, and pack again")
     pins = [f"{name}=={installed_version(name)}" for name in sorted(needed() - {"detectron2"})]
     with tempfile.TemporaryDirectory() as temporary:
         # Wheels, since a conda package's compiled files need the rest of its environment.
@@ -82,8 +84,6 @@ def pack():
         files = {package_of(archive): archive for archive in archives(Path(temporary))}
         assumed = assumed_to_fit({name: file.stat().st_size for name, file in files.items()})
         CARRY.mkdir(exist_ok=True)
-        for old in archives(CARRY):
-            old.unlink()
         for name in needed(assumed):
             shutil.copy(files[name], CARRY)
     sizes = [archive.stat().st_size for archive in archives(CARRY)]
