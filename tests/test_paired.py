@@ -1,4 +1,5 @@
 import json
+import os
 from math import nan
 
 import pytest
@@ -29,7 +30,12 @@ def test_a_default_arm_has_its_readings_config(name):
     assert arm.WSOD == load_config(f"readings/{name}.yaml", packaged=CONFIGS).WSOD
 
 
-def test_it_trains_only_what_is_missing_and_refuses_other_settings(options, tmp_path, capsys):
+def test_it_trains_only_what_is_missing_and_refuses_other_settings(
+    options, toy, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # a run stores its datasets' paths in another spelling
+    options = [*options, "DATASETS.TRAIN", os.path.relpath(toy["train"])]
+
     def run(*more):
         common = ["--seeds", "4", "--output", str(tmp_path), "--set", *options, "SOLVER.MAX_ITER", "2"]
         paired.main(["voc07_conv5.yaml", "--arm", "oicr", *common, *more])

@@ -22,6 +22,7 @@ from detectron2_ext import runs
 from detectron2_ext.config import load_config
 from detectron2_ext.config.files import differences
 from detectron2_ext.engine.eval_sets import folder_names
+from detectron2_ext.engine.run_folder import portable
 from detectron2_ext.evaluation.evaluate import SCORES
 from detectron2_ext.utils.dotted import dotted
 from detectron2_ext.utils.errors import InputError, join_truncated, plain_errors
@@ -53,7 +54,7 @@ def plan(config, options, seed, folder):
     cfg = load_config(config, options, CONFIGS)
     if not cfg.DATASETS.TEST:
         raise InputError(f"{config}: DATASETS.TEST is empty, so there would be no scores to compare")
-    changed = differences(folder / runs.CONFIG, cfg) if runs.settings(folder) else ()
+    changed = differences(folder / runs.CONFIG, portable(cfg)) if runs.settings(folder) else ()
     if changes := [text for key, text in changed if key not in FROM_THE_DATA]:
         raise InputError(
             f"{folder} was started with other settings: {join_truncated(changes, 5, '; ')}. "
