@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 from yacs.config import CfgNode
 
@@ -39,6 +40,8 @@ def model_arguments(
             cfg.MODEL.BACKBONE.WEIGHTS and cfg.MODEL.BACKBONE.NAME in ("DilatedVGG", "FrozenTimm")
         ),
     )
+    if "LR_FACTOR" in cfg.MODEL.BACKBONE:  # a config of Detectron2's has none
+        backbone.lr_factor = getattr(backbone, "lr_factor", 1.0) * cfg.MODEL.BACKBONE.LR_FACTOR
     mean, std = getattr(backbone, "pixel_statistics", ()) or (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD)
     return {
         "backbone": backbone,
@@ -82,7 +85,9 @@ def build_head(cfg: CfgNode, sizes: Sizes) -> Head:
 
     def plugins() -> list[nn.Module]:
         unused.clear()
-        return [build(name, ScorePlugin) for name in cfg.WSOD.PLUGINS]
+        with torch.random.fork_rng(devices=[]):  # so that a head starts alike with and without plug-ins
+            torch.default_generator.manual_seed(int(torch.randint(2**62, ())))
+            return [build(name, ScorePlugin) for name in cfg.WSOD.PLUGINS]
 
     def build[T](name: str, kind: type[T]) -> T:
         offers = {"sizes": lambda: sizes, "miner": lambda: build(cfg.WSOD.MINER, Miner), "plugins": plugins}

@@ -167,6 +167,9 @@ KEYS: dict[str, Key] = {
     "MODEL.BACKBONE.FREEZE_AT": Key(
         2, "The backbone's blocks, from the first, that do not train", idle=_TIMM
     ),
+    "MODEL.BACKBONE.LR_FACTOR": Key(
+        1.0, "Its learning rate, as a multiple of SOLVER.BASE_LR", minimum=0, idle=_TIMM
+    ),
     "MODEL.BACKBONE.OUTPUT_STRIDE": Key(
         0, "If set, TrainableTimm dilates a CNN's last stages to keep this stride", minimum=0, in_plugin=True
     ),

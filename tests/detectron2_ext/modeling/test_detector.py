@@ -35,6 +35,12 @@ def sample(cfg, model, training, height=90, width=120, tags=(1,), seed=0):
     return Mapper(cfg, model, training)(record, random_boxes(20, height, width).numpy(), seed, pixels)
 
 
+def test_a_plug_in_leaves_the_other_starting_weights_as_they_are():
+    plain, with_cpe = (build("WSOD.PLUGINS", names)[1].state_dict() for names in ("[]", "[CPE]"))
+    assert plain.keys() < with_cpe.keys()
+    assert all(torch.equal(plain[name], with_cpe[name]) for name in plain)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_batch_is_the_mean_of_its_images(device):
     cfg, model = build("MODEL.DEVICE", device)
