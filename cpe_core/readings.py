@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from .parts import Bag
 
+SATURATION = 0.35  # a class map is flat above this fraction of its peak
+
 
 def channel_mean(bag: Bag) -> Tensor:
     """[1, H, W], in the precision of the boxes."""
@@ -55,15 +57,17 @@ class ClassActivation(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, bag: Bag) -> tuple[Tensor, Tensor]:
-        """The maps [C, H, W], each at least 0 and with mean 1, and the image's logits [C].
+        """The maps [C, H, W], each from 0 to 1, and the image's logits [C].
 
         The maps have no gradient, since the MIL loss would shrink them to the most telling object part.
+        Their peaks are cut off, or the steepest step would lie around that part.
         """
         activations = _mix_channels(bag, self.weight)
         if self.normalise:
             activations = activations / (bag.feature_map.abs().mean(dtype=activations.dtype) + 1e-6)
         positive = activations.detach().relu()
-        return positive / magnitude(positive), activations.mean((1, 2)) + self.bias
+        ceiling = SATURATION * positive.amax((1, 2), keepdim=True) + 1e-6
+        return (positive / ceiling).clamp(max=1), activations.mean((1, 2)) + self.bias
 
 
 def classes_to_read(bag: Bag, logits: Tensor, count: int) -> Tensor:

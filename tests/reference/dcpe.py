@@ -78,7 +78,8 @@ def class_maps(plugin, bag, normalise):
     others = sorted(set(range(len(bias))) - set(tagged), key=lambda c: -probs[c].item())
     chosen = sorted(tagged + others[: max(plugin.classes_read - len(tagged), 1)])
     maps = nn.functional.conv2d(features, weight[..., None, None]).detach().clamp(min=0)
-    maps = [maps[c] / (maps[c].mean() + 1e-6) for c in chosen]
+    ceilings = 0.35 * maps.flatten(1).max(1).values + 1e-6
+    maps = [torch.minimum(maps[c], ceilings[c]) / ceilings[c] for c in chosen]
     return chosen, maps, nn.functional.binary_cross_entropy(probs, bag.labels)
 
 
