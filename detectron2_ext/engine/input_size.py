@@ -1,4 +1,4 @@
-"""Choosing the smallest input at which a trained model keeps its own detections. No ground truth is read."""
+"""Choosing a smaller input, if a trained model keeps its own detections there. No ground truth is read."""
 
 import logging
 from collections.abc import Sequence
@@ -30,17 +30,17 @@ MIN_BOXES = 20  # fewer cannot show that a smaller side is as good
 ALLOWED_LOSS = {0.5: 2.5, 0.75: 10.0}
 
 
-def smallest_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Sequence[Item]) -> int:
+def prediction_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Sequence[Item]) -> int:
     """The longest side for INPUT.SIDES_TEST, before INPUT.ZOOM. Every process calls it and gets the same.
 
     The confident boxes at the largest training side stand in for ground truth, on a sample of the training
-    `items`. The smaller training sides are tried in turn, until one loses too much AP against those boxes.
-    No other side is tried: there a model can lose several points while its confident boxes look the same.
+    `items`. The second largest is chosen unless it loses too much AP against those boxes. No other side is
+    tried: there a model can lose several points while its confident boxes look the same.
     """
-    side, *smaller = sorted(set(cfg.INPUT.SIDES_TRAIN), reverse=True)
+    full_side, *smaller = sorted(set(cfg.INPUT.SIDES_TRAIN), reverse=True)
     sample = [items[i] for i in choose_images([item.record.tags or () for item in items], IMAGES, cfg.SEED)]
     if not smaller or _tags(sample) != _tags(items):
-        return side
+        return full_side
     records = tuple(item.record for item in sample)
     dataset = Dataset("the sample", "", "voc12", model.classes, model.category_ids, records, None)
     proposals = [boxes for item in sample if (boxes := item.proposals()) is not None]
@@ -51,21 +51,15 @@ def smallest_side(cfg: CfgNode, model: DetectionModel, caches: Caches, items: Se
         results = detect(model, Mapper(sized, model, False, caches), Split(dataset, proposals or None))
         return next(each for each in comm.all_gather(results) if each)
 
-    full = results_at(side)
+    full = results_at(full_side)
     targets = pseudo_boxes(dataset, full).detections
     if sum(map(len, targets)) < MIN_BOXES:
-        return side
-    for candidate in smaller:
-        detections = results_at(candidate).detections
-        losses = {
-            x: mean_ap(targets, full.detections, x) - mean_ap(targets, detections, x) for x in ALLOWED_LOSS
-        }
-        described = " and ".join(f"{loss:z.1f} AP{100 * x:.0f}" for x, loss in losses.items())
-        logger.info(f"Against the model's own boxes at full size, side {candidate} loses {described}")
-        if any(loss > ALLOWED_LOSS[x] for x, loss in losses.items()):
-            break
-        side = candidate
-    return side
+        return full_side
+    found = results_at(smaller[0]).detections
+    losses = {x: mean_ap(targets, full.detections, x) - mean_ap(targets, found, x) for x in ALLOWED_LOSS}
+    described = " and ".join(f"{loss:z.1f} AP{100 * x:.0f}" for x, loss in losses.items())
+    logger.info(f"Against the model's own boxes at full size, side {smaller[0]} loses {described}")
+    return full_side if any(loss > ALLOWED_LOSS[x] for x, loss in losses.items()) else smaller[0]
 
 
 def mean_ap(targets: Sequence[Detections], detections: Sequence[Detections], least_iou: float) -> float:

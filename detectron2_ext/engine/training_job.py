@@ -16,7 +16,7 @@ from . import comm, mask_teacher, run_folder, schedule, splits, teacher
 from .eval_sets import About, folder_names
 from .evaluate import test
 from .feature_cache import Caches
-from .input_size import smallest_side
+from .input_size import prediction_side
 from .inputs import LATEST, Checked, Mode
 from .loader import Item
 from .mapper import Mapper
@@ -119,11 +119,10 @@ def train(
         TrainLoop(cfg, trainer, job.folder, recorded, evaluate, should_stop, mode.fit).run()
     if mode.fit:
         check_tags(job.cfg, model, full_size, items, job.folder)
-    # Only the second largest training side is tried, since smaller ones lose AP that the check cannot see.
     # A run with drawn boxes keeps the full side, for accuracy.
-    sides = sorted(cfg.INPUT.SIDES_TRAIN)[-2:]
-    if cfg.TEST.AUTO_SIDE and not job.boxed and len(sides) > 1 and list(cfg.INPUT.SIDES_TEST) == sides[1:]:
-        side = smallest_side(_changed(cfg, "INPUT.SIDES_TRAIN", tuple(sides)), model, mapper.caches, epoch)
+    *smaller, full_side = sorted(cfg.INPUT.SIDES_TRAIN)
+    if cfg.TEST.AUTO_SIDE and not job.boxed and smaller and list(cfg.INPUT.SIDES_TEST) == [full_side]:
+        side = prediction_side(cfg, model, mapper.caches, epoch)
         logger.info(f"The run predicts at a longest side of {side} pixels")
         _change(job, "INPUT.SIDES_TEST", (side,))
 

@@ -134,7 +134,8 @@ def test_only_a_run_with_large_objects_trains_and_predicts_smaller(
 ):
     monkeypatch.setattr("detectron2_ext.engine.training_size.LARGE_PATCHES", large)
     monkeypatch.setattr(
-        "detectron2_ext.engine.training_job.smallest_side", lambda cfg, *_: min(cfg.INPUT.SIDES_TRAIN)
+        "detectron2_ext.engine.training_job.prediction_side",
+        lambda cfg, *_: sorted(cfg.INPUT.SIDES_TRAIN)[-2],
     )
     run = fit(toy["train"], tmp_path / "run")
     assert yaml.safe_load((run / "config.yaml").read_text())["INPUT"]["SIDES_TEST"] == [side]

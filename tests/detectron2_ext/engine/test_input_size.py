@@ -36,23 +36,27 @@ def choose(monkeypatch):
         monkeypatch.setattr(model, "detect", detect)
         monkeypatch.setattr(mapper, "read_views", lambda *_: [])
         records = [Record(i, str(i), str(tag), (tag,), 500, 400, f"{i:032}") for i, tag in enumerate(tags)]
-        return input_size.smallest_side(cfg, model, NO_CACHES, [Item(r, None, 0) for r in records]), sides
+        return input_size.prediction_side(cfg, model, NO_CACHES, [Item(r, None, 0) for r in records]), sides
 
     return run
 
 
-def test_it_stops_at_the_first_side_that_loses_the_rarest_class(choose):
-    side, sides = choose(lambda side, tag: [0, 0, 10, 10] if side == 224 and tag == 2 else [0, 0, 99, 99])
-    assert side == 320 and sides == [x for x in (448, 320, 224) for _ in range(input_size.IMAGES)]
+def test_only_the_second_largest_side_is_tried(choose):
+    side, sides = choose(lambda *_: [0, 0, 99, 99])
+    assert side == 320 and sides == [x for x in (448, 320) for _ in range(input_size.IMAGES)]
+
+
+def test_a_side_that_loses_the_rarest_class_is_refused(choose):
+    assert choose(lambda side, tag: [0, 0, 10, 10] if side == 320 and tag == 2 else [0, 0, 99, 99])[0] == 448
 
 
 def test_looser_boxes_count_as_a_loss(choose):
-    assert choose(lambda side, _: [0, 0, 100, 100 if side > 300 else 60])[0] == 320
-    assert choose(lambda side, _: [0, 0, 100, 100 if side > 300 else 90])[0] == 160
+    assert choose(lambda side, _: [0, 0, 100, 100 if side > 400 else 60])[0] == 448
+    assert choose(lambda side, _: [0, 0, 100, 100 if side > 400 else 90])[0] == 320
 
 
 def test_the_answer_is_before_the_zoom(choose):
-    assert choose(lambda side, _: [0, 0, 9, 9 if side > 400 else 1], "INPUT.ZOOM", "2")[0] == 224
+    assert choose(lambda side, _: [0, 0, 9, 9 if side > 600 else 1], "INPUT.ZOOM", "2")[0] == 320
 
 
 def test_without_enough_evidence_the_full_side_stays(choose, monkeypatch):
