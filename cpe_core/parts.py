@@ -142,6 +142,7 @@ class Head(Component):
     needs_teacher = False  # True when it learns from Bag.pseudo_boxes
     needs_proposals = True  # False when it finds its own boxes: then none are searched for or read
     needs_image = False  # True when it reads Bag.image
+    calibrated = False  # True when a score is roughly the chance that its box is right
 
     def prepare(self, bags: Iterable[Bag]) -> None:
         """Called once, without gradients, before a new run's first iteration.

@@ -51,7 +51,7 @@ class DenseDetector(Head):
             masks and to rescore detections.
     """
 
-    needs_teacher = needs_image = True
+    needs_teacher = needs_image = calibrated = True
     needs_proposals = False
 
     def __init__(

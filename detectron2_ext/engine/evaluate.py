@@ -9,7 +9,6 @@ from typing import Any
 
 from yacs.config import CfgNode
 
-from cpe_core.fit.dense_detector import DenseDetector
 from cpe_core.models.detector import DetectionModel
 
 from .. import runs
@@ -63,6 +62,7 @@ def test(
             count, place = len(split.dataset.records), runs.final_place(folder / name)
             logger.info(f"{split.dataset.name}, {count} images; detections are in {place}\n{table}")
         comm.synchronize()
-    calibrated = isinstance(model.head, DenseDetector)
-    store_thresholds(folder, evaluated[True] or evaluated[False], bool(evaluated[True]), calibrated)
+    store_thresholds(
+        folder, evaluated[True] or evaluated[False], bool(evaluated[True]), model.head.calibrated
+    )
     return scores

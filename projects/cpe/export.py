@@ -50,7 +50,7 @@ def export(
         # A test set's tags come last, so that they do not shape what a second detector is trained on.
         thresholds = (
             load_thresholds(detector.run / runs.EVAL, trained_on_only=True)
-            or fit_thresholds([(split.dataset, results)])
+            or fit_thresholds([(split.dataset, results)], detector.model.head.calibrated)
             or detector.thresholds
         )
         chosen = pseudo_boxes(split.dataset, results, thresholds, threshold)
