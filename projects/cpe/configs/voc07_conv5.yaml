@@ -1,5 +1,5 @@
 # voc07_cpu.yaml with a conv5 that trains, so that CPE can shape the feature map.
-# A run takes about an hour on one core with bf16.
+# A run takes about 50 minutes on one core with bf16.
 _BASE_: voc07_cpu.yaml
 INPUT: {SIDES_TRAIN: [384], SIDES_TEST: [384]}  # the cache takes 1.7 MB an image in bf16, and twice that in fp32
 MODEL:
