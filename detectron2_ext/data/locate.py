@@ -16,6 +16,7 @@ from detectron2_ext.data.our_output import is_export
 from detectron2_ext.data.parsing import folded
 from detectron2_ext.data.spec import Spec, ambiguous
 from detectron2_ext.utils.errors import InputError, join_truncated
+from detectron2_ext.utils.files import shared_length
 
 IMAGE_FOLDERS = ("images", "JPEGImages", "data")
 SAMPLE = 20  # names by which a folder is tried
@@ -94,7 +95,7 @@ class ImageFinder:
     def _resolve(self, names: list[str]) -> tuple[Path, dict[str, str]]:
         """The image folder, and the name on disk for each name that has one."""
         sample = sample_of(names)
-        shared = os.path.commonprefix([name.split("/")[:-1] for name in names])
+        shared = names[0].split("/")[: shared_length(name.split("/")[:-1] for name in names)] if names else []
         for dropped in range(len(shared) + 1):
             start = sum(len(part) + 1 for part in shared[:dropped])
             if folder := self._folder_of([name[start:] for name in sample]):
@@ -213,8 +214,7 @@ def _keys(name: str) -> set[str]:
 
 def _shared_folders(name: str, file: str) -> int:
     """In how many of their last folders two paths agree."""
-    first, second = (folded(path).split("/")[-2::-1] for path in (name, file))
-    return len(os.path.commonprefix([first, second]))
+    return shared_length(folded(path).split("/")[-2::-1] for path in (name, file))
 
 
 def _is_here(name: str) -> bool:

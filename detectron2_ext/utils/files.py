@@ -4,8 +4,9 @@ import hashlib
 import os
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 
@@ -69,3 +70,8 @@ def write_text(path: str | Path, text: str) -> None:
     """Atomically, as UTF-8, with the same line ends on every system."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def shared_length(paths: Iterable[Sequence[str]]) -> int:
+    """In how many of their first parts the paths all agree, or in how many characters if they are strings."""
+    return sum(takewhile(bool, (len(set(column)) == 1 for column in zip(*paths, strict=False))))

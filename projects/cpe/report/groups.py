@@ -9,7 +9,7 @@ from typing import Any
 
 from detectron2_ext.config.keys import KEYS
 from detectron2_ext.utils.errors import join_truncated
-from detectron2_ext.utils.files import without_home
+from detectron2_ext.utils.files import shared_length, without_home
 
 from .origin import counted
 from .runs import Run
@@ -52,7 +52,8 @@ def group_runs(runs: Sequence[Run]) -> list[Group]:
     names, folders = _differences(groups), tails([os.path.abspath(g.runs[0].folder) for g in groups])
     for group, name, folder in zip(groups, names, folders, strict=True):
         if len(groups) == 1:
-            shared = os.path.commonprefix([os.path.abspath(x.folder) for x in group.runs])
+            paths = [os.path.abspath(x.folder) for x in group.runs]
+            shared = paths[0][: shared_length(paths)]
             if len(group.runs) > 1:  # voc07/seed0 and voc07/seed1, or voc07_seed0 and voc07_seed1, are voc07
                 shared = shared.removesuffix("seed").rstrip("_-. " + os.sep)
             group.name = PurePath(shared).name or "base"
