@@ -3,31 +3,27 @@ ENV   := $(CURDIR)/.venv
 BIN   := $(ENV)/bin
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) $(MAMBA_EXE) $(CONDA_EXE))
 
-# CONDA_OVERRIDE_CUDA=12.9 asks for a CUDA build. The environment remembers it, and is made again if it changes.
-SOLVED_CUDA := $(shell cat .venv/.solved 2>/dev/null)
-WANTED_CUDA := $(or $(CONDA_OVERRIDE_CUDA),$(SOLVED_CUDA))
+CREATE := "$(CONDA)" create -y -q --override-channels -c conda-forge
+
+# uv compiles no bytecode, so with this set every process would compile torch's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: env demo test test-pip bench lint docs
-ifneq ($(WANTED_CUDA),$(SOLVED_CUDA))
-.PHONY: .venv/.solved
-endif
 
 env: .venv/.installed
 
-.venv/.solved: environment.yml
+# conda-forge gives Python and Detectron2's files. All else comes from PyPI.
+.venv/.created: .python-version tools/add_detectron2.py
 	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda, or take the pip route in README.md."; exit 1; }
 	if [ -d "$(ENV)/conda-meta" ]; then "$(CONDA)" env remove -y -q -p "$(ENV)"; fi
-ifeq ($(WANTED_CUDA),)
-	"$(CONDA)" env create -y -q -p "$(ENV)" -f environment.yml
-else
-	mkdir -p build
-	sed 's/- pytorch>=/- pytorch-gpu>=/' environment.yml > build/environment-cuda.yml
-	CONDA_OVERRIDE_CUDA=$(WANTED_CUDA) "$(CONDA)" env create -y -q -p "$(ENV)" -f build/environment-cuda.yml
-endif
-	echo $(WANTED_CUDA) > $@
+	$(CREATE) -p "$(ENV)" python=$(shell cat .python-version) pip
+	"$(BIN)/python" -m pip install -q uv
+	$(CREATE) -p "$(CURDIR)/build/detectron2" --no-deps "detectron2=0.6=cpu_py312*"
+	"$(BIN)/python" tools/add_detectron2.py build/detectron2
+	touch $@
 
-.venv/.installed: .venv/.solved pyproject.toml
-	"$(BIN)/python" -m pip install -q --no-deps --no-build-isolation -e .
+.venv/.installed: .venv/.created pyproject.toml
+	"$(BIN)/uv" pip install -q --python "$(BIN)/python" -e ".[dev]"
 	touch $@
 
 demo: env
@@ -36,14 +32,13 @@ demo: env
 test: env
 	"$(BIN)/python" -m pytest -n 2
 
-# The pip route, in a virtual environment over one with torch alone: PyPI's torch for Linux is several GB.
-test-pip: build/torch-only/.solved
+# The pip route on the latest Python, in a virtual environment over one with torch alone, which uv installs faster.
+test-pip: build/torch-only/.created
 	build/torch-only/bin/python -m tests.pip_route
 
-build/torch-only/.solved:
-	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda."; exit 1; }
-	"$(CONDA)" create -y -q -p "$(CURDIR)/$(@D)" --override-channels -c conda-forge \
-		python=3.12 pip "pytorch-cpu>=2.10" torchvision
+build/torch-only/.created: | env
+	$(CREATE) -p "$(CURDIR)/$(@D)" python=3.15 pip
+	"$(BIN)/uv" pip install -q --python $(@D)/bin/python torch torchvision
 	touch $@
 
 # DATASET=voc_2007_val gives it real photos, and the ground truth that recall needs.

@@ -16,7 +16,7 @@ from ..utils.errors import InputError
 from .keys import KEYS
 
 GET_DETECTRON2 = (
-    "Install it with `conda install -c conda-forge detectron2` or, with a C++ compiler, "
+    "Install it with `make env` in a clone of cpe-wsod or, with a C++ compiler, "
     "`pip install --no-build-isolation git+https://github.com/facebookresearch/detectron2.git`"
 )
 

@@ -126,19 +126,21 @@ def _formats(head: bytes) -> tuple[str, ...]:
     """The formats to try on a file that starts so. Its suffix is no guide: phones name HEIC files .jpg."""
     if head[4:8] != b"ftyp":
         return FORMATS
+    if head[8:11] == b"avi":
+        if not features.check("avif"):
+            raise NotImplementedError("this build of Pillow reads no AVIF: install the one on PyPI")
+    elif not find_spec("pi_heif"):
+        raise NotImplementedError("HEIC needs pi-heif, which has no build for Python 3.15: use Python 3.14")
     _register_plugins()
-    if head[8:11] == b"avi" and not (features.check("avif") or find_spec("pillow_avif")):
-        raise NotImplementedError("this build of Pillow reads no AVIF: pip install pillow-avif-plugin")
     return PLUGIN_FORMATS
 
 
 @cache
 def _register_plugins() -> None:
     """libheif turns a HEIC upright and resets its EXIF tag. An AVIF's rotation is reported as that tag."""
-    import_module("pi_heif").register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
     import_module("PIL.AvifImagePlugin")
-    if not features.check("avif") and find_spec("pillow_avif"):  # conda-forge builds Pillow without AVIF
-        import_module("pillow_avif")
+    if find_spec("pi_heif"):
+        import_module("pi_heif").register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 def orientation_of(image: Image.Image) -> int:

@@ -1,12 +1,15 @@
 """Our DINOv2 against timm's, and its CPU kernels against plain torch."""
 
 import copy
+import platform
+import sys
 
 import pytest
 import timm
 import torch
 
 from cpe_core.cpu import attention
+from cpe_core.cpu.vector_code import WORD, Kernel
 from cpe_core.models import dinov2, packed_dinov2
 from cpe_core.models.timm_backbone import FrozenTimm
 
@@ -104,3 +107,18 @@ def test_the_kernel_is_the_same_on_any_threads_and_checks_its_input():
     for wrong in (qkv.float(), qkv[..., :32], qkv[:, :2]):
         with pytest.raises(ValueError, match="bfloat16"):
             attention.attend(wrong)
+
+
+@pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86")
+def test_kernels_compile_and_run_on_torchs_threads_without_avx512(monkeypatch):
+    """It guards what the kernel uses of torch and LLVM, on CPUs where the tests above are skipped."""
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    assert attention.is_supported.__wrapped__() != torch.cpu._is_amx_tile_supported()
+    assert len(attention.kernels()) == 2
+
+    def write_own_number(code, task, address):
+        code.write(code.at(code.words_at(address), task), code.trunc(task, WORD))
+
+    numbers = torch.full((9,), -1, dtype=torch.int32)
+    Kernel(write_own_number, 1)(len(numbers), numbers.data_ptr())
+    assert numbers.tolist() == list(range(9))

@@ -1,9 +1,9 @@
 """`tests/gpu.sh pack`: gather this environment's dependencies in carry/, for a machine with no network."""
 
+import argparse
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import tomllib
 import zipfile
@@ -61,7 +61,8 @@ def zip_detectron2(folder):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for file in source.rglob("*.py"):
             archive.write(file, file.relative_to(source.parent))
-        archive.writestr("detectron2/_C.py", "")
+        if "detectron2/_C.py" not in archive.namelist():
+            archive.writestr("detectron2/_C.py", "")
 
 
 def archives(folder):
@@ -72,14 +73,26 @@ def package_of(archive):
     return canonicalize_name(archive.name.partition("-")[0])
 
 
-def pack():
+def fetch_wheels(names, folder, python):
+    """The installed version of each package, for the `python` version of the other machine."""
+
+    def pip(*arguments, packages):
+        pins = [f"{name}=={installed_version(name)}" for name in sorted(packages)]
+        subprocess.run([sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps", *pins], check=True)
+
+    pip("wheel", "--wheel-dir", folder, packages=names)  # some are published only as source
+    compiled = [wheel for wheel in folder.glob("*.whl") if not wheel.name.endswith("-none-any.whl")]
+    for wheel in compiled:
+        wheel.unlink()
+    target = ["--python-version", python, "--only-binary=:all:"]
+    pip("download", "--dest", folder, *target, packages=map(package_of, compiled))
+
+
+def pack(python):
     if archives(CARRY):
         sys.exit(f"{CARRY} already holds packages. Move or delete them, and pack again")
-    pins = [f"{name}=={installed_version(name)}" for name in sorted(needed() - {"detectron2"})]
     with tempfile.TemporaryDirectory() as temporary:
-        # Wheels, since a conda package's compiled files need the rest of its environment.
-        command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", temporary]
-        subprocess.run([*command, *pins], check=True)
+        fetch_wheels(needed() - {"detectron2"}, Path(temporary), python)
         zip_detectron2(Path(temporary))
         files = {package_of(archive): archive for archive in archives(Path(temporary))}
         assumed = assumed_to_fit({name: file.stat().st_size for name, file in files.items()})
@@ -88,7 +101,7 @@ def pack():
             shutil.copy(files[name], CARRY)
     sizes = [archive.stat().st_size for archive in archives(CARRY)]
     print(f"{CARRY} has {len(sizes)} packages in {sum(sizes) / 2**20:.0f} MiB.")
-    print(f"The other machine needs Python {sysconfig.get_python_version()} with {', '.join(assumed)}")
+    print(f"The other machine needs Python {python} with {', '.join(assumed)}")
 
 
 def unpack(site, carry=CARRY):
@@ -107,4 +120,6 @@ def unpack(site, carry=CARRY):
 
 
 if __name__ == "__main__":
-    pack()
+    parser = argparse.ArgumentParser("tests/gpu.sh pack", description=__doc__)
+    parser.add_argument("python", nargs="?", default="3.12", help="the other machine's version of Python")
+    pack(parser.parse_args().python)

@@ -1,14 +1,12 @@
 """The package is whole and declares what it needs. tests/pip_route.py installs it without Detectron2."""
 
 import os
-import re
 import subprocess
 import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
 import grimp
-import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -56,12 +54,3 @@ def test_every_imported_library_is_declared():
     assert "torch" in imported
     undeclared = {m for m in imported if not DECLARED & set(map(canonicalize_name, providers.get(m, [m])))}
     assert undeclared == {"detectron2"}
-
-
-def test_the_conda_environment_has_every_dependency():
-    """`make env` installs this package without its dependencies."""
-    entries = yaml.safe_load((ROOT / "environment.yml").read_text("utf-8"))["dependencies"]
-    lines = [line for entry in entries for line in (entry["pip"] if isinstance(entry, dict) else [entry])]
-    names = {canonicalize_name(re.match(r"[\w.-]+", line)[0]) for line in lines}
-    conda_names = {"torch": "pytorch", "matplotlib": "matplotlib-base"}
-    assert {conda_names.get(name, name) for name in DECLARED} <= names

@@ -12,10 +12,12 @@ from .predict import add_threshold
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="a trained run's folder")
-    dataset = parser.add_argument(
-        "dataset", metavar="DATASET", help="its tags, where known, limit the boxes; leave it out for onnx"
+    parser.add_argument(
+        "dataset",
+        metavar="DATASET",
+        nargs="?",
+        help="its tags, where known, limit the boxes; leave it out for onnx",
     )
-    dataset.required = False  # with nargs="?", Python 3.12 refuses a DATASET that comes after an option
     parser.add_argument("--format", choices=(*EXPORT_FORMATS, "onnx"), required=True)
     parser.add_argument(
         "--output", metavar="PATH", type=Path, required=True, help="a new or empty folder; for onnx, a file"

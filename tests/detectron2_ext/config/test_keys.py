@@ -48,7 +48,7 @@ def test_a_config_that_needs_detectron2_says_how_to_get_it(config, more, reason,
     for name in [name for name in sys.modules if name.startswith(("detectron2.", "detectron2_ext.modeling"))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "detectron2", None)
-    with pytest.raises(InputError, match=f"needs Detectron2, since .*{reason}.*conda install"):
+    with pytest.raises(InputError, match=f"needs Detectron2, since .*{reason}.*make env"):
         load_config(config, more, CONFIGS)
     assert load_config("fit.yaml", [], CONFIGS).MODEL.META_ARCHITECTURE == "WeakDetector"
 

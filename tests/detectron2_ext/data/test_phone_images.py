@@ -1,13 +1,13 @@
 """HEIC and AVIF. turned.heic is `stored()`, saved by pillow-heif with EXIF orientation 6."""
 
 import shutil
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, features
+from PIL import ExifTags, Image
 
+from detectron2_ext.data import decoding
 from detectron2_ext.data.export_images import plan_image
 from detectron2_ext.data.images import inspect_images, read_image, usable_images
 from detectron2_ext.data.load import load_dataset
@@ -23,7 +23,6 @@ def stored():
 def photo(request, tmp_path):
     path = tmp_path / request.param
     if path.suffix == ".avif":
-        import_module("PIL.AvifImagePlugin" if features.check("avif") else "pillow_avif")
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = 6
         stored().save(path, exif=exif.tobytes())
@@ -51,3 +50,12 @@ def test_a_truncated_one_is_named(photo, tmp_path):
     photo.write_bytes(photo.read_bytes()[:-20])
     records, errors = usable_images(load_dataset(str(tmp_path)).records)
     assert not records and "damaged" in errors[0].reason
+
+
+def test_without_pi_heif_only_heic_is_refused(photo, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "find_spec", lambda name: None)
+    records, errors = usable_images(load_dataset(str(tmp_path)).records)
+    if photo.suffix == ".avif":
+        assert len(records) == 1 and not errors
+    else:
+        assert not records and "use Python 3.14" in errors[0].reason

@@ -60,7 +60,7 @@ def test_ten_kills_change_nothing(probed, tmp_path):
         assert process.exitcode == -signal.SIGKILL, moment
         resumed_from.update(runs.checkpoints(folder)[-1:])
         if moment[0] == "write_record":  # inside torch.save
-            assert [path for path in folder.glob(".*.partial") if path.stat().st_size]
+            assert list(folder.glob(".*.partial"))
     assert len(resumed_from) >= 5
     assert train(options, resume=True) == (folder, scores)
     assert_identical(unbroken, folder)

@@ -23,4 +23,5 @@ def test_each_weight_has_its_modules_share_of_the_rate():
         "head.plugins.0.semantics.0.weight": [0.1],
         "head.plugins.0.decoders.bias": [14],
     }
-    assert {name: factors[name] for name in expected} == pytest.approx(expected)
+    for name, factor in expected.items():
+        assert factors[name] == pytest.approx(factor), name
