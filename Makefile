@@ -15,7 +15,7 @@ env: .venv/.installed
 # conda-forge gives Python and Detectron2's files. All else comes from PyPI.
 .venv/.created: .python-version tools/add_detectron2.py
 	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda, or take the pip route in README.md."; exit 1; }
-	if [ -d "$(ENV)/conda-meta" ]; then "$(CONDA)" env remove -y -q -p "$(ENV)"; fi
+	@test ! -e "$(ENV)" || { echo ".venv/ is out of date or not ours. Move or delete it, and run make again."; exit 1; }
 	$(CREATE) -p "$(ENV)" python=$(shell cat .python-version) pip
 	"$(BIN)/python" -m pip install -q uv
 	$(CREATE) -p "$(CURDIR)/build/detectron2" --no-deps "detectron2=0.6=cpu_py312*"
