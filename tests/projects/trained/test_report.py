@@ -1,10 +1,9 @@
-import csv
+"""The page of one run."""
+
 import json
-import re
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -12,113 +11,12 @@ import yaml
 
 from cpe_wsod.report import write_page
 from cpe_wsod.report.paths import short_paths
-from detectron2_ext import runs as run_files
 from detectron2_ext.data.drawn_boxes import BoxedImage, store_drawn_boxes
 from detectron2_ext.data.load import load_dataset
 from detectron2_ext.evaluation.analysis import analyse
 from detectron2_ext.evaluation.detections import Detections, Results
 from detectron2_ext.evaluation.evaluate import evaluate
-from detectron2_ext.evaluation.tag_check import ClassFigures, SuspectTags, TagCheck, store_tag_check
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.text = [], [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append(tag)
-        self.links += [value for key, value in attrs if key in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def fake_run(folder, score=None, dataset="/gone/val.txt", **config):
-    (folder / "eval/val").mkdir(parents=True)
-    (folder / "config.yaml").write_text(
-        yaml.safe_dump({"RUN_FORMAT": 1, "SEED": 0, "OUTPUT_DIR": str(folder)} | config)
-    )
-    if score is not None:
-        about = {"dataset": str(dataset), "first": 0, "trained_on": False}
-        files = {"dataset": about, "scores": {"mAP": score, "CorLoc": 2 * score}, "analysis": {"part": 5.0}}
-        for name, content in files.items():
-            (folder / f"eval/val/{name}.json").write_text(json.dumps(content))
-    return folder
-
-
-def change(path, **keys):
-    path.write_text(json.dumps(json.loads(path.read_text()) | keys))
-
-
-def tagged_run(tmp_path, photos, tags, scores):
-    """A run evaluated on a table of tags. `scores` holds each image's score for each class."""
-    for index, photo in enumerate(photos[: len(tags)]):
-        shutil.copy(photo, tmp_path / f"{index}.jpg")
-    (tmp_path / "tags.csv").write_text("image,tags\n" + "".join(f"{i}.jpg,{x}\n" for i, x in enumerate(tags)))
-    dataset = load_dataset(str(tmp_path / "tags.csv"))
-    detections = [
-        Detections(np.tile([10.0, 10, 90, 90], (len(row), 1)), np.array(row), np.arange(len(row)))
-        for row in scores
-    ]
-    run, results = (
-        fake_run(tmp_path / "run", 0, dataset.source),
-        Results(dataset.classes, dataset.category_ids, detections),
-    )
-    evaluate(dataset, results, run / "eval/val")
-    (run / "eval/val/analysis.json").write_text(json.dumps(analyse(dataset, results)))
-    return run
-
-
-def table(cpe, *runs):
-    return list(csv.DictReader(cpe("report", *runs, "--format", "csv").out.splitlines()))
-
-
-def test_seeds_are_grouped_and_rows_named_by_their_differences(cpe, tmp_path):
-    with_cpe = {"PLUGINS": ["CPE"], "CPE": {"T": 4}}
-    runs = [
-        fake_run(tmp_path / "a", 30, WSOD={"PLUGINS": []}, LOG_PERIOD=1),
-        fake_run(tmp_path / "b", 40, WSOD=with_cpe),
-        fake_run(tmp_path / "c", 34, WSOD={"PLUGINS": []}, LOG_PERIOD=2, SEED=1),
-        fake_run(tmp_path / "unfinished", WSOD=with_cpe, SEED=1),
-    ]
-    lines = cpe("report", *runs, runs[0]).out.splitlines()
-    assert [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[:1] + lines[2:]] == [
-        ["Run", "Seeds", "mAP (val)", "CorLoc (val)", "Part (val)"],
-        ["PLUGINS=none", "2", "32.0 ± 2.8", "64.0 ± 5.7", "5.0 ± 0.0"],
-        ["PLUGINS=CPE", "2", "40.0 (n=1)", "80.0 (n=1)", "5.0 (n=1)"],
-    ]
-    assert r"PLUGINS=none & 2 & 32.0 $\pm$ 2.8 &" in cpe("report", *runs, "--format", "latex").out
-    assert [table(cpe, *runs)[0][f"mAP (val){end}"] for end in ("", " sd", " n")] == ["32.00", "2.83", "2"]
-    assert all((run / "report.html").exists() for run in runs)
-
-
-def test_ablations_name_only_their_own_change(cpe, tmp_path):
-    base = {"T": 4, "ALPHA": 0.5}
-    changes = ({}, {"T": 2}, {"ALPHA": 0.1})
-    runs = [fake_run(tmp_path / str(i), 1, WSOD={"CPE": base | x}) for i, x in enumerate(changes)]
-    assert [row["Run"] for row in table(cpe, *runs)] == ["base", "T=2", "ALPHA=0.1"]
-
-
-def test_one_seed_twice_other_plug_in_code_and_other_data_are_not_pooled(cpe, tmp_path):
-    twice = table(cpe, fake_run(tmp_path / "a", 1), fake_run(tmp_path / "b", 2, dataset="/other/val.txt"))
-    assert [(row["Run"], row["mAP (gone/val.txt, all images)"]) for row in twice] == [
-        ("a", "1.00"),
-        ("b", ""),
-    ]
-    runs = [fake_run(tmp_path / str(seed), 1, SEED=seed, IMPORTS=["mine.py"]) for seed in range(3)]
-    for run, source in zip(runs, ("x = 1", "x = 1", "x = 2"), strict=True):
-        (run / "mine.py").write_text(source)
-    assert [row["Seeds"] for row in table(cpe, *runs)] == ["2", "1"]
-
-
-def test_names_stay_text_in_every_format(cpe, tmp_path):
-    run = fake_run(tmp_path / r"=1+1 <b>|%_\x", 1)
-    assert table(cpe, run)[0]["Run"] == r"'=1+1 <b>|%_\x"
-    assert r"| =1+1 \<b\>\|%\_\\x |" in cpe("report", run).out
-    latex = r"=1+1 \textless{}b\textgreater{}\textbar{}\%\_\textbackslash{}x & 1 &"
-    assert latex in cpe("report", run, "--format", "latex").out
+from tests.projects.trained.fake_runs import Page, change, fake_run, table, tagged_run, visible
 
 
 def test_a_report_imports_no_torch_and_runs_no_plug_in(run):
@@ -239,16 +137,6 @@ def test_paths_in_sentences(text, short):
     assert short_paths(text, {"/m/01g317"}) == (short or text)
 
 
-def test_a_path_with_and_without_the_home_folder_is_one_dataset(cpe, tmp_path, monkeypatch):
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(tmp_path))
-    runs = [
-        fake_run(tmp_path / str(seed), 10 + seed, path, SEED=seed, DATASETS={"TRAIN": [path]})
-        for seed, path in enumerate(["~/val.txt", f"{tmp_path}/val.txt"])
-    ]
-    assert [row["mAP (val)"] for row in table(cpe, *runs)] == ["10.50"]
-
-
 @pytest.mark.parametrize(
     ("file", "text"),
     [
@@ -335,107 +223,6 @@ def test_a_model_without_proposals_has_no_error_blamed_on_them(no_boxes, toy, tm
     (run / "eval/val/analysis.json").write_text(json.dumps(analyse(dataset, results, proposals)))
     page = Page(write_page(run))
     assert "part of the object" in page.text and "no good proposal" not in page.text and "img" in page.tags
-
-
-def visible(run):
-    """The page's words, without its closed sections."""
-    html = write_page(run).read_text(encoding="utf-8").partition("<body>")[2]
-    return " ".join(re.sub(r"(?s)<details>.*?</details>|<[^>]*>", " ", html).split())
-
-
-def fitted_run(tmp_path, photos, suspects=(), **changes):
-    """A fit from tags alone whose detector repeats them perfectly, with a tag check that says less."""
-    run = tagged_run(tmp_path, photos, ["cat", "dog"], [[0.9, 0.1], [0.1, 0.9]])
-    change(run / "eval/val/dataset.json", trained_on=True, overlap=2, warnings=[])
-    model = {"BACKBONE": {"TIMM_NAME": "vit_small_patch14_reg4_dinov2.lvd142m", "WEIGHTS": "hub"}}
-    config = {"RUN_FORMAT": 2, "DATASETS": {"TRAIN": ["a"], "TEST": ["a"]}, "WSOD": {"HEAD": "DenseDetector"}}
-    (run / "config.yaml").write_text(
-        yaml.safe_dump(config | {"MODEL": model | {"MASKS": {"WEIGHTS": "hub"}}})
-    )
-    figures = {"cat": ClassFigures(90, [[7, 3]]), "dog": ClassFigures(80, [[0, 1]])}
-    check = TagCheck("", 200, 0, {"cat": 60, "dog": 20}, [], [0.5], figures, list(suspects))
-    store_tag_check(run, check._replace(**changes))
-    return run
-
-
-def test_no_training_figure_poses_as_accuracy(cpe, photos, tmp_path):
-    run = fitted_run(tmp_path, photos)
-    text = visible(run)
-    assert "85.0 Tag mAP Cross-validated" in text and "guessing gives about 20" in text
-    assert "cat 90.0 60 140 7 3" in text and "100.0" not in text and "DenseDetector" not in text
-    assert "tags alone" in text and "DINOv2-S; SAM 2.1-tiny" in text
-    assert table(cpe, run)[0]["Training tag mAP (val)"] == "100.00"
-    (run / "eval/tag_check.json").unlink()  # as in a run of the first release
-    text = visible(run)
-    assert "Accuracy is not measured" in text and "mAP" not in text and "on its training images" in text
-
-
-def test_the_detectors_figures_lead_where_it_has_other_images(photos, tmp_path):
-    run = fitted_run(tmp_path, photos)
-    change(run / "eval/val/dataset.json", trained_on=False, overlap=0)
-    text = visible(run)
-    assert "100.0 Tag mAP" in text and "85.0" not in text and "other images have only tags" in text
-
-
-def test_misses_and_false_alarms_are_counted_at_the_thresholds_of_predict(photos, tmp_path):
-    scores = [[0.9], [0.45], [], [0.55], [0.42]]
-    run = tagged_run(tmp_path, photos, ["cat", "cat", "cat", "", ""], scores)
-    for threshold, row in ((0.48, "cat 3 2 0.48 2 1 1 2 2 1 2 0"), (0.44, "cat 3 2 0.44 1 1 1 2 1 2 2 1")):
-        stored = {"trained_on": False, "classes": {"cat": threshold}}
-        (run / "eval/thresholds.json").write_text(json.dumps(stored))
-        assert row in visible(run)
-    assert "--threshold 0.3 --threshold 0.4 --threshold 0.5" in visible(run)
-
-
-def test_suspects_stay_text_and_outlive_their_images(photos, tmp_path):
-    suspects = [
-        SuspectTags("=1+1.jpg", str(tmp_path / "0.jpg"), ["@cat"], "@cat", "<script>é", 0.987),
-        SuspectTags('a,"b".jpg', "/home/ann/gone.jpg", [], None, "-dog", 0.3),
-    ]
-    run = fitted_run(tmp_path, photos, suspects)
-    page = Page(write_page(run))
-    assert "Tagged @cat, looks like <script>é" in page.text and "script" not in page.tags
-    assert "May need the tag -dog" in page.text and "Check the tags of 2 images" in page.text
-    with open(run / "suspect_tags.csv", encoding="utf-8-sig", newline="") as file:
-        assert list(csv.reader(file)) == [
-            ["image", "tag", "problem", "suggested tag", "score"],
-            ["./=1+1.jpg", "'@cat", "wrong", "<script>é", "0.99"],
-            ['a,"b".jpg', "", "missing", "'-dog", "0.30"],
-        ]
-    first = (run / "report.html").read_bytes()
-    (tmp_path / "0.jpg").unlink()
-    assert write_page(run).read_bytes() == first and b'alt="=1+1.jpg"' in first and b"/ann" not in first
-
-
-def test_notes_in_the_table_of_suspects_are_never_lost(photos, tmp_path):
-    run = fitted_run(tmp_path, photos)
-    write_page(run)
-    assert run / "suspect_tags.csv" in run_files.our_files(run)
-    with open(run / "suspect_tags.csv", "a") as file:
-        file.write("my note")
-    write_page(run)
-    with pytest.raises(ValueError, match=r"suspect_tags\.csv: in the way"):
-        run_files.check_for_training(run)
-    run_files.remove_tag_check(run)
-    assert (run / "suspect_tags.csv").read_bytes().endswith(b"my note")
-
-
-@pytest.mark.parametrize(
-    ("changes", "step"),
-    [
-        ({"together": [["cat", "dog"]]}, "in the same images: cat and dog."),
-        ({"counts": {"cat": 190, "dog": 20}}, "Nearly every image is tagged cat."),
-        ({"counts": {"cat": 60, "dog": 20, "yak": 3}}, "Fewer than 10 images are tagged yak (3)."),
-        ({"classes": {"cat": ClassFigures(50, [[0, 0]])}}, "In new images, cat could not be told"),
-    ],
-)
-def test_the_next_steps_follow_from_the_run(changes, step, photos, tmp_path):
-    run = fitted_run(tmp_path, photos)
-    plain = visible(run)
-    assert all(text in plain for text in ("cpe review RUN", "--boxes FILE", "--val OTHER_IMAGES"))
-    assert Page(run / "report.html").tags.count("li") == 3
-    shutil.rmtree(run)
-    assert step in visible(fitted_run(tmp_path, photos, **changes)) and step not in plain
 
 
 def test_drawn_boxes_are_declared_and_never_pooled_with_tags_alone(cpe, tmp_path):
